@@ -14,7 +14,9 @@ from harness.trace import read_trace
 from harness.usage import usage_of
 from tracks.scores import TaskScore
 
-_CUT_OFF = RunEnded(status="infra_error", reason="The run was cut off before it ended.")
+_CUT_OFF = RunEnded(
+    status="infra_error", reason="The run was cut off before it ended.", cause="cut_off"
+)
 
 
 def events_of(run_dir: Path) -> list[Event]:
@@ -48,6 +50,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         usage=usage_of(record, events),
         name=record.agent.name,
         reason=violation or ending.reason,
+        cause=ending.cause,
         scripted=record.agent.scripted,
         outside_sandbox=record.agent.outside_sandbox,
         synthetic=record.task.synthetic,

@@ -130,6 +130,8 @@ class RunEnded(BaseEvent):
     type: Literal["run_ended"] = "run_ended"
     status: Status
     reason: str = ""
+    cause: str | None = None
+    """Of an `infra_error`: one of `errors.Cause`. The first release recorded none."""
     traceback: str | None = None
     seconds: float = 0.0
     """The agent's working time, without waits for a provider or the harness's own checks."""

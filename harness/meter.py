@@ -7,18 +7,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from harness.endings import Stop, ending_for
 from harness.events import Status
 from harness.record import RunLimits
 from harness.trace import Trace
 
-
-class Stop(BaseException):
-    """Ends a run. Not an Exception, so that an agent's `except Exception` lets it through."""
-
-    def __init__(self, status: Status, reason: str = "") -> None:
-        super().__init__(reason)
-        self.status = status
-        self.reason = reason
+__all__ = ["Meter", "Stop"]
 
 
 class Meter:
@@ -47,6 +41,11 @@ class Meter:
     def stop(self, status: Status, reason: str = "") -> Stop:
         """Note why the run ends, and return the exception to raise."""
         self.stopped = self.stopped or Stop(status, reason)
+        return self.stopped
+
+    def spoil(self, error: BaseException) -> Stop:
+        """Like `stop`, for an error that is not the agent's."""
+        self.stopped = self.stopped or ending_for(error)
         return self.stopped
 
     def check_time(self) -> None:

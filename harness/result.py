@@ -108,6 +108,8 @@ class Result(Versioned):
     """The agent's name in reports."""
     reason: str = ""
     """Why the run ended, unless it was submitted."""
+    cause: str | None = None
+    """What spoiled the run, if it has no scores."""
     scripted: bool = False
     outside_sandbox: bool = False
     synthetic: bool = False

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from harness.agents.controls import Baseline
 from harness.disk import DiskGuard
-from harness.errors import InfraError, UserError
+from harness.endings import Stop, ending_for
+from harness.errors import InfraError
 from harness.events import Message, Observed, RunEnded
 from harness.finish import finish
-from harness.meter import Meter, Stop
+from harness.meter import Meter
 from harness.preflight import Ready
 from harness.record import RUN_FILE, TRACE_FILE, WORKSPACE, RunRecord
 from harness.result import Result
@@ -32,10 +32,8 @@ from sandboxes.gpus import check_inside
 from sandboxes.host_settings import package_hosts
 from sandboxes.wheelhouse import wheelhouse_path
 from tracks.catalog import cache_dir
-from tracks.errors import TaskError
 from tracks.scores import OutputCheck
 
-INTERRUPTED = "The run was interrupted."
 _GRACE_SECONDS = 5.0
 
 
@@ -83,7 +81,6 @@ class _Turns:
         self._trace = trace
         self._scorer = scorer
         self._meter = Meter(record.limits, trace)
-        self._traceback: str | None = None
         self._ended = False
         self.interrupted = False
 
@@ -93,7 +90,7 @@ class _Turns:
                 self._play_in_sandbox(stack)
         except BaseException as error:
             # The first reason stands, so a failing clean-up does not void a finished run.
-            self._note(error, foreign=False)
+            self._note(error)
         if not self._ended:
             self._end()
 
@@ -154,7 +151,7 @@ class _Turns:
             else:
                 self._ready.agent.solve(run)
         except BaseException as error:
-            self._note(error, foreign=False)
+            self._note(error)
         self._meter.stop("stopped", "the agent ended without submitting")
 
     def _play_earlier_stages(self, run: Run, tools: Tools) -> None:
@@ -169,12 +166,12 @@ class _Turns:
             if stop.status == "infra_error":
                 raise
             self._meter.stopped = None
-            raise InfraError(f"{failure}: {stop.reason}.") from None
+            raise InfraError(f"{failure}: {stop.reason}.", "task") from None
         finally:
             self._meter.limits, tools.giving = limits, False
             self._meter.restart()
         if any(outcome.result.exit_code for outcome in tools.given):
-            raise InfraError(f"{failure}.")
+            raise InfraError(f"{failure}.", "task")
 
     def _solve_foreign(self, run: Run) -> None:
         """In a thread, so that the time limit also ends code that never calls the `Run`."""
@@ -193,30 +190,21 @@ class _Turns:
                 thread.join(_GRACE_SECONDS)
                 self._meter.check_time()
 
-    def _note(self, error: BaseException, foreign: bool) -> None:
+    def _note(self, error: BaseException, foreign: bool = False) -> None:
         """Keep the first reason for which the run ends."""
-        if isinstance(error, Stop):
-            self._meter.stop(error.status, error.reason)
-            if error.status == "infra_error" and error.__cause__ is not None:
-                self._traceback = "".join(traceback.format_exception(error.__cause__))
-        elif isinstance(error, KeyboardInterrupt):
-            self.interrupted = True
-            self._meter.stop("infra_error", INTERRUPTED)
-        elif foreign:
-            self._traceback = "".join(traceback.format_exception(error))
-            self._meter.stop("agent_error", f"{type(error).__name__}: {error}")
-        elif isinstance(error, InfraError | SandboxError | TaskError | UserError | OSError):
-            self._meter.stop("infra_error", str(error))
-        else:
-            self._traceback = "".join(traceback.format_exception(error))
-            self._meter.stop("infra_error", f"A fault in medstage: {error!r}")
+        self.interrupted |= isinstance(error, KeyboardInterrupt)
+        self._meter.stopped = self._meter.stopped or ending_for(error, agents_code=foreign)
 
     def _end(self) -> None:
         stop, seconds = self._meter.stopped, round(self._meter.seconds, 3)
         assert stop is not None
         self._trace.append(
             RunEnded(
-                status=stop.status, reason=stop.reason, traceback=self._traceback, seconds=seconds
+                status=stop.status,
+                reason=stop.reason,
+                cause=stop.cause,
+                traceback=stop.traceback,
+                seconds=seconds,
             )
         )
         self._ended = True

@@ -17,9 +17,9 @@ from harness.network import Outages
 from harness.stages.observer import Observer
 from harness.trace import Trace
 from harness.viewing import data_url, read_image
-from sandboxes.base import Sandbox, SandboxError
+from sandboxes.base import Sandbox
 from sandboxes.gpus import start_driver
-from tracks.errors import InvalidOutput, TaskError
+from tracks.errors import InvalidOutput
 
 EXECUTE, VIEW, SUBMIT = "execute_code", "view_image", "submit_results"
 MAX_CODE_CHARACTERS = 1 << 20
@@ -121,10 +121,8 @@ class Tools:
         """Whatever fails in here is ours or the machine's, and ends the run unscored."""
         try:
             yield
-        except (InfraError, SandboxError, TaskError, OSError) as error:
-            raise self._meter.stop("infra_error", str(error)) from error
         except Exception as error:
-            raise self._meter.stop("infra_error", f"A fault in medstage: {error!r}") from error
+            raise self._meter.spoil(error) from error
 
     def _dispatch(self, call: ToolCall) -> tuple[ToolResult, str | None]:
         if call.tool == SUBMIT:
@@ -161,13 +159,17 @@ class Tools:
 
     def _check_machine(self, result: ToolResult) -> None:
         if self._guard.disk_failed(result.stdout + result.stderr):
-            raise InfraError("The disk filled up during the run. Free space, and run it again.")
+            raise InfraError(
+                "The disk filled up during the run. Free space, and run it again.", "disk"
+            )
         if self._guard.used > 2 * self._guard.cap:
             raise self._meter.stop("stopped", "its files took twice the cap on disk space")
         if result.exit_code and "cuda" in (result.stdout + result.stderr).lower():
             start_driver(self.sandbox.spec.gpus)  # raises if the device itself has failed
         if host := self._outages.host_down(result.hosts):
-            raise InfraError(f"The allowed host {host} is unreachable. Check the network.")
+            raise InfraError(
+                f"The allowed host {host} is unreachable. Check the network.", "network"
+            )
 
 
 def _tidied(call: ToolCall) -> dict[str, object]:

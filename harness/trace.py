@@ -87,7 +87,8 @@ class Trace:
                 self._synced = event.time
         except OSError as error:
             self._end_last_line()
-            raise InfraError(f"Cannot write {self.path}: {error.strerror}. Free space.") from None
+            reason = f"Cannot write {self.path}: {error.strerror}. Free space."
+            raise InfraError(reason, "disk") from None
 
     def _end_last_line(self) -> None:
         """Make the file end at a line's end, so that a torn line never precedes a whole one."""

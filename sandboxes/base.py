@@ -19,6 +19,10 @@ class SandboxError(Exception):
     """The engine is absent or failed. Never the agent's fault; the message holds a remedy."""
 
 
+class GpuError(SandboxError):
+    """A leased device, or its driver, does not work."""
+
+
 @dataclass(frozen=True)
 class Mount:
     """A host file or folder, shown read-only at `target`."""

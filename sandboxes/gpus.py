@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandboxes.base import Sandbox, SandboxError
+from sandboxes.base import GpuError, Sandbox
 
 SHARED_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 CUDA_SECONDS = 120
@@ -49,12 +49,12 @@ def leased(ids: tuple[str, ...]) -> list[Gpu]:
             ["nvidia-smi", "-q"], capture_output=True, text=True, timeout=60, check=True
         ).stdout
     except (OSError, subprocess.SubprocessError) as error:
-        raise SandboxError(f"nvidia-smi failed: {error} Check the NVIDIA driver.") from error
+        raise GpuError(f"nvidia-smi failed: {error} Check the NVIDIA driver.") from error
     found = re.findall(r"GPU UUID\s*: (\S+).*?Minor Number\s*: (\S+)", report, re.DOTALL)
     gpus = [Gpu(uuid, Path(f"/dev/nvidia{minor}")) for uuid, minor in found]
     known = {name: gpu for index, gpu in enumerate(gpus) for name in (str(index), gpu.uuid)}
     if unknown := [name for name in ids if name not in known]:
-        raise SandboxError(
+        raise GpuError(
             f"This machine has no GPU {unknown[0]!r}. Name a whole GPU by the index or the UUID "
             "that `nvidia-smi -L` shows."
         )
@@ -82,9 +82,9 @@ def start_driver(ids: tuple[str, ...]) -> list[Path]:
             timeout=CUDA_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise SandboxError("CUDA hangs on this machine. Check the NVIDIA driver.") from None
+        raise GpuError("CUDA hangs on this machine. Check the NVIDIA driver.") from None
     if done.returncode:
-        raise SandboxError(
+        raise GpuError(
             f"CUDA fails on this machine: {_last_line(done.stderr)}. Check the NVIDIA driver."
         )
     folder = Path(done.stdout.strip().partition(" ")[2])
@@ -104,7 +104,7 @@ def check_inside(sandbox: Sandbox) -> None:
     seen = done.stdout.partition(" ")[0]
     if done.exit_code or seen != str(wanted):
         cause = _last_line(done.stderr) if done.exit_code else f"it sees {seen} of {wanted} GPUs"
-        raise SandboxError(
+        raise GpuError(
             f"CUDA fails in the {sandbox.name} sandbox: {cause}. Check the NVIDIA driver, or try "
             "another --sandbox."
         )

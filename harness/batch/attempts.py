@@ -24,8 +24,6 @@ from harness.stored import save
 from harness.trace import read_trace
 from harness.usage import total, unanswered_cost
 
-OVER_BUDGET = "The next call could pass the budget."
-
 
 def whole_trace(run_dir: Path, name: str = TRACE_FILE) -> list[Event] | None:
     """None for a damaged trace. One that cannot be read just now may be whole, so that raises."""
@@ -49,7 +47,7 @@ def cost_of(events: Sequence[Event]) -> tuple[float, bool]:
 def _sent(events: Sequence[Event]) -> list[Event]:
     """A request that would pass the budget is in the trace, but was never made."""
     requests = [event for event in events if isinstance(event, ModelRequest)]
-    refused = requests[-1] if requests and ending_of(events).reason == OVER_BUDGET else None
+    refused = requests[-1] if requests and ending_of(events).cause == "budget" else None
     return [event for event in events if event is not refused]
 
 

@@ -72,6 +72,7 @@ class CallCaps:
                     if claim := try_claim(slot):
                         return claim
             except OSError as error:
-                raise InfraError(f"Cannot write in {self._folder}: {error.strerror}.") from None
+                reason = f"Cannot write in {self._folder}: {error.strerror}."
+                raise InfraError(reason, "disk") from None
             time.sleep(random.uniform(0, pause))
             pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)

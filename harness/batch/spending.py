@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from harness.batch.attempts import OVER_BUDGET, cost_of
+from harness.batch.attempts import cost_of
 from harness.batch.claims import Claim
 from harness.batch.folder import BatchFolder
 from harness.batch.ledger import Entry, affords
@@ -41,7 +41,8 @@ class Guard:
 
     def __call__(self, event: BaseEvent) -> None:
         if isinstance(event, ModelRequest | ToolCall) and not self._claim.held():
-            raise InfraError("This worker was silent for so long that another took its cell.")
+            reason = "This worker was silent for so long that another took its cell."
+            raise InfraError(reason, "suspended")
         if isinstance(event, ModelRequest | ModelReply | ModelFailure):
             self._calls.append(event)
         if isinstance(event, ModelFailure) and event.wait_seconds:
@@ -57,6 +58,6 @@ class Guard:
             return
         with self._folder.lock():
             if not affords(self._budget, self._folder.ledger.read().committed, more):
-                raise InfraError(OVER_BUDGET)
+                raise InfraError("The next call could pass the budget.", "budget")
             self._entry = dataclasses.replace(self._entry, usd=needed)
             self._folder.ledger.add(self._entry)

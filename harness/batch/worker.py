@@ -25,11 +25,12 @@ from harness.batch.providers import cap_calls
 from harness.batch.spending import Guard, reserve
 from harness.batch.start import Start
 from harness.derive import ending_of
+from harness.endings import INTERRUPTED
 from harness.errors import InfraError, UserError
 from harness.events import ModelFailure, ModelReply, ToolCall
 from harness.gpus import lease_gpus, visible_gpus, wait_for_gpus
 from harness.preflight import Ready, get_ready
-from harness.runner import INTERRUPTED, carry_out
+from harness.runner import carry_out
 from harness.secrets import Redactor
 from harness.staging import scratch_dir, sweep_scratch
 from sandboxes.base import SandboxError

@@ -167,16 +167,16 @@ class Model:
         message = f"{self.profile.model}: {cause.rstrip('.')}"
         message += "" if message.endswith("?") else "."
         if failure.kind == "overflow":
-            return ContextOverflow(message)
+            return ContextOverflow(message, "provider")
         if failure.kind == "garbled":
-            return GarbledReply(message)
+            return GarbledReply(message, "provider")
         if failure.kind == "rejected":
-            return Rejected(message)
+            return Rejected(message, "provider")
         if failure.retry_after:
             message += f" It asks for a wait of {failure.retry_after:.0f} s."
         if failure.kind != "fatal":
             message += f" Gave up at attempt {attempts}; the setting `max_wait` allows longer."
-        return InfraError(message)
+        return InfraError(message, "provider")
 
 
 def experiment_parameters(settings: ModelSettings, profile: Profile) -> dict[str, Any]:

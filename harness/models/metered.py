@@ -62,7 +62,7 @@ class MeteredModel:
             except self._passed:
                 raise
             except InfraError as error:
-                raise self._meter.stop("infra_error", str(error)) from None
+                raise self._meter.spoil(error) from None
             self._meter.refund(-reply.event.seconds)
         self._meter.charge(reply.event.cost_usd)
         return reply
@@ -72,7 +72,7 @@ class MeteredModel:
         budget, cost = self._meter.limits.max_cost, self._meter.cost
         if budget is not None and cost is None:
             reason = "The provider counts no tokens, so the cost limit cannot be enforced."
-            raise self._meter.stop("infra_error", f"{reason} Leave the limit out.")
+            raise self._meter.spoil(InfraError(f"{reason} Leave the limit out.", "provider"))
         if budget is not None and cost is not None and cost >= budget:
             raise self._meter.stop("cost_limit", f"spent ${cost:.4g} of its ${budget:g}")
 
