@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness.tools import Outcome
     from medstage._api import load_runs, run, score
     from sandboxes.base import CommandResult, Image, Sandbox, SandboxError, SandboxSpec
-    from tracks.base import Briefing, Probe, Track
+    from tracks.base import Briefing, Probe, SelfCheck, Track
     from tracks.cards import write_candidate
     from tracks.dataset import Dataset, Request, Sample
     from tracks.errors import InvalidOutput, TaskError
@@ -30,8 +30,8 @@ __all__ = [
     "Agent", "AgentSettings", "Briefing", "Candidate", "Case", "CaseScore", "Chat",
     "CommandResult", "Dataset", "Image", "InfraError", "InvalidOutput", "Outcome", "Probe",
     "PublicCase", "Reply", "Request", "Result", "Run", "Sample", "Sandbox", "SandboxError",
-    "SandboxSpec", "Task", "TaskError", "TaskScore", "TaskSpec", "Track", "UserError",
-    "load_runs", "run", "score", "write_candidate",
+    "SandboxSpec", "SelfCheck", "Task", "TaskError", "TaskScore", "TaskSpec", "Track",
+    "UserError", "load_runs", "run", "score", "write_candidate",
 ]  # fmt: skip
 
 _HOMES = {
@@ -45,7 +45,7 @@ _HOMES = {
     "harness.tools": ("Outcome",),
     "medstage._api": ("load_runs", "run", "score"),
     "sandboxes.base": ("CommandResult", "Image", "Sandbox", "SandboxError", "SandboxSpec"),
-    "tracks.base": ("Briefing", "Probe", "Track"),
+    "tracks.base": ("Briefing", "Probe", "SelfCheck", "Track"),
     "tracks.cards": ("write_candidate",),
     "tracks.dataset": ("Dataset", "Request", "Sample"),
     "tracks.errors": ("InvalidOutput", "TaskError"),

@@ -53,6 +53,25 @@ class Probe(Generic[SpecT, OutputT]):
     """Whether an affected case's valid output still has the fault; None if one cannot tell."""
 
 
+@dataclass(frozen=True)
+class SelfCheck(Generic[SpecT, OutputT]):
+    """How `prepare` tries a task that it has made."""
+
+    spec: SpecT
+    """The settings to score with: the task's own, or lighter ones."""
+    reference: str
+    """The file of `private/<case>/` that is a perfect output."""
+    extents: Callable[[Case[SpecT], OutputT], Mapping[str, Sequence[float]]]
+    """What there is to find in that output, by label: its size, which is above 0, then its centre
+    in shares of the image. A label may have neither."""
+    blind_scores: Callable[[Task[SpecT]], Mapping[str, float]]
+    """The scores of submissions that ignore the inputs, by a name such as `empty masks`."""
+    nothing: str = "every reference is empty"
+    """Why a task is refused in which no case has an extent."""
+    labels: tuple[str, ...] = ()
+    """Each should occur in some case."""
+
+
 class Track(ABC, Generic[SpecT, OutputT]):
     """A kind of task. `OutputT` is one case's output, parsed.
 
@@ -66,6 +85,8 @@ class Track(ABC, Generic[SpecT, OutputT]):
     private_files: ClassVar[tuple[str, ...]]
     output_file: ClassVar[str]
     max_output_bytes: ClassVar[int] = 1 << 20
+    thread_safe: ClassVar[bool] = False
+    """Whether `prepare` may write and check several cases at once."""
 
     @abstractmethod
     def briefing(self, spec: SpecT) -> Briefing: ...
@@ -124,6 +145,10 @@ class Track(ABC, Generic[SpecT, OutputT]):
 
     def leak(self, case: Case[SpecT]) -> str | None:
         """How the public side of this case gives away its answer; None if it does not."""
+        return None
+
+    def self_check(self, spec: SpecT) -> SelfCheck[SpecT, OutputT] | None:
+        """Lets `prepare` score the references and blind submissions, and name unusual cases."""
         return None
 
     def picture(self, case: Case[SpecT], output: OutputT | None) -> Image | None:

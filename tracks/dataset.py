@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
-from tracks.errors import TaskError, explain
-from tracks.task import Frozen
+from tracks.errors import MissingExtra, TaskError, explain
+from tracks.task import Frozen, Keyword
 
 OptionsT = TypeVar("OptionsT", bound=Frozen)
+ItemT = TypeVar("ItemT")
+Progress = Callable[[str, int, int], None]
+"""Called with a step's name, the items done and their total, which is 0 if unknown."""
+_INCOMPLETE = "incomplete"
+
+
+class _EveryLayout(Frozen):
+    incomplete: Annotated[Literal["error", "skip"], Keyword] = "error"
+
+
+def quiet(step: str, done: int, total: int) -> None:
+    return None
+
+
+def first_few(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more
 
 
 @dataclass(frozen=True)
@@ -27,13 +45,52 @@ class Request:
     """The keys of `task.toml` that the definition already gives."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """The definition's `[options]`, overridden by `--set key=value`."""
+    unwanted: frozenset[str] = frozenset()
+    """From `--leave-out`: names of cases or patients."""
+    progress: Progress = quiet
+    left_out: dict[str, str] = field(default_factory=dict, compare=False)
+    """Why each bad case was left out, by its name. `guard` fills it."""
 
     def parse_options(self, model: type[OptionsT]) -> OptionsT:
+        """Every layout takes `incomplete`, whether or not `model` lists it."""
+        own = dict(self.options)
         try:
-            return model.model_validate(dict(self.options))
+            if _INCOMPLETE not in model.model_fields:
+                _EveryLayout.model_validate({key: own.pop(key) for key in self._incomplete()})
+            return model.model_validate(own)
         except ValidationError as error:
-            known = ", ".join(model.model_fields) or "none"
+            known = ", ".join(dict.fromkeys([*model.model_fields, _INCOMPLETE]))
             raise TaskError(f"Bad --set: {explain(error)}. This layout takes: {known}.") from None
+
+    def _incomplete(self) -> dict[str, str]:
+        pairs = ((key, str(value).strip().lower()) for key, value in self.options.items())
+        return {key: value for key, value in pairs if key.strip().lower() == _INCOMPLETE}
+
+    def reject(self, name: str, cause: str, patient: str = "") -> None:
+        """Leave a bad case out if the user allows it, and else stop with its fault."""
+        named = self.unwanted & {name, patient}
+        if not named and "skip" not in self._incomplete().values():
+            raise TaskError(
+                f"{cause} To go on without this case, give --leave-out {name!r}; without every "
+                "bad case, --set incomplete=skip."
+            ) from None
+        self.left_out[min(named, default=name)] = cause
+
+    @contextmanager
+    def guard(self, name: str, patient: str = "") -> Iterator[None]:
+        """A TaskError in this block is the fault of one case, which is then rejected."""
+        try:
+            yield
+        except MissingExtra:
+            raise
+        except TaskError as error:
+            self.reject(name, str(error), patient)
+
+    def each(self, step: str, items: Sequence[ItemT]) -> Iterator[ItemT]:
+        """The items, with the progress shown."""
+        for done, item in enumerate(items):
+            self.progress(step, done, len(items))
+            yield item
 
 
 @dataclass(frozen=True)

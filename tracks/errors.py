@@ -1,4 +1,4 @@
-"""The two ways in which data can be wrong."""
+"""The ways in which data can be wrong."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 
 class TaskError(Exception):
     """A task, a download or a name from the user is wrong. The message holds the remedy."""
+
+
+class MissingExtra(TaskError):
+    """A library is not installed. No case is at fault, so none is left out for it."""
 
 
 class InvalidOutput(Exception):

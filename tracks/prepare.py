@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-import filecmp
 import json
-import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from tracks.base import AnyTrack
+from tracks.checking import Checked, check_task, try_case
 from tracks.contact_sheet import write_contact_sheet
-from tracks.dataset import Dataset, Request, Sample
+from tracks.dataset import Dataset, Progress, Request, Sample, first_few, quiet
 from tracks.definitions import Definition
 from tracks.errors import TaskError
 from tracks.loading import MAX_CASES, load_task, open_task, parse_spec
 from tracks.registry import get_track
 from tracks.split import split
 from tracks.task import TASK_FORMAT, Task, TaskSpec
+from tracks.writing import Writer
 
 CONTACT_SHEET = "private/contact_sheet.png"
 SOURCES = "private/sources.json"
-Progress = Callable[[str, int, int], None]
-"""Called with a step's name, the items done and their total."""
+_UNWANTED = "It was named in --leave-out."
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,29 @@ class Prepared:
     task: Task[Any]
     aside: int
     notes: tuple[str, ...]
-
-
-def _quiet(step: str, done: int, total: int) -> None:
-    return None
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Why each bad or unwanted case was left out, by its name in the download."""
+    checked: Checked | None = None
+    """None for a track without a `self_check`."""
 
 
 def prepare(
-    definition: Definition, source: Path, out: Path, seed: int = 0, progress: Progress = _quiet
+    definition: Definition,
+    source: Path,
+    out: Path,
+    seed: int = 0,
+    progress: Progress = quiet,
+    leave_out: Collection[str] = (),
 ) -> Prepared:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise TaskError(f"{out} already exists. Remove it, or choose another --out.")
     track = get_track(definition.track)
-    request = Request(source, seed, definition.labels, definition.task, definition.options)
+    asked = (source, seed, definition.labels, definition.task, definition.options)
+    request = Request(*asked, frozenset(leave_out), progress)
     dataset = _read(track, definition, request)
-    scored, aside = split(dataset.samples, definition.cases, definition.aside, seed)
-    if len(scored) > MAX_CASES:
+    scored, aside = split(_wanted(dataset.samples, request), None, definition.aside, seed)
+    wanted = min(len(scored), definition.cases or len(scored))
+    if wanted > MAX_CASES:
         raise TaskError(f"{source} has over {MAX_CASES:,} cases. Choose fewer with --cases.")
     fields = {**definition.task, **dataset.fields, "id": definition.id, "track": track.name}
     if definition.generated:
@@ -60,23 +67,24 @@ def prepare(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
         root = Path(scratch, "task")
-        sources = _write_cases(root, scored, "Writing cases", progress)
+        sources, checked = _write_scored(track, Task(root, spec), scored, wanted, request)
+        fitted_on: list[str] = []
         if aside:
             fitting = Task(Path(scratch, "aside"), spec)
-            _write_cases(fitting.root, aside, "Writing cases set aside", progress)
-            spec = _fit(track, fitting, root / "models", request, progress)
-        record = {"seed": seed, "cases": sources, "aside": [sample.name for sample in aside]}
+            fitted_on = _write_aside(track, fitting, aside, request)
+            spec = _fit(track, fitting, root / "models", request)
+        record = {"seed": seed, "cases": sources, "aside": fitted_on, "left_out": request.left_out}
         (root / SOURCES).write_text(json.dumps(record, indent=1))
         written = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         (root / "task.toml").write_text(tomli_w.dumps(written), encoding="utf-8")
+        progress("Drawing the contact sheet", 0, 0)
         task = load_task(root)
-        _audit(track, task, scored, progress)
         write_contact_sheet(track, task, root / CONTACT_SHEET)
-        notes = [*dataset.notes, *track.cautions(task)]
+        notes = [*dataset.notes, *_left_out_notes(request, out), *track.cautions(task)]
         root.rename(out)
-    if definition.cases and len(scored) < definition.cases:
-        notes.append(f"The task asks for {definition.cases} cases; only {len(scored)} were found.")
-    return Prepared(open_task(out), len(aside), tuple(notes))
+    if definition.cases and len(sources) < definition.cases:
+        notes.append(f"The task asks for {definition.cases} cases; only {len(sources)} were found.")
+    return Prepared(open_task(out), len(fitted_on), tuple(notes), request.left_out, checked)
 
 
 def _read(track: AnyTrack, definition: Definition, request: Request) -> Dataset:
@@ -88,8 +96,10 @@ def _read(track: AnyTrack, definition: Definition, request: Request) -> Dataset:
         )
     if not definition.generated and not request.source.exists():
         raise TaskError(f"{request.source} does not exist. Give the download as --source.")
+    request.progress("Reading", 0, 0)
     dataset = layouts[definition.layout](request)
     if not dataset.samples:
+        _refuse_if_left_out(request)
         raise TaskError(
             f"{request.source} holds no cases in the {definition.layout} layout. Check --source."
         )
@@ -99,51 +109,74 @@ def _read(track: AnyTrack, definition: Definition, request: Request) -> Dataset:
     return dataset
 
 
-def _write_cases(
-    root: Path, samples: Sequence[Sample], step: str, progress: Progress
-) -> dict[str, str]:
-    """Write samples under neutral ids, and return the map from those to their real names."""
-    width = max(3, len(str(len(samples))))
-    sources = {}
-    for number, sample in enumerate(samples, 1):
-        case_id = f"case_{number:0{width}}"
-        public, private = root / "public" / case_id, root / "private" / case_id
-        public.mkdir(parents=True)
-        private.mkdir(parents=True)
-        try:
-            sample.write(public, private)
-        except TaskError:
-            raise
-        except Exception as error:  # image libraries raise anything at all on a damaged file
-            if isinstance(error, OSError) and not shutil.disk_usage(root).free:
-                raise
-            raise TaskError(
-                f"Cannot convert {sample.origin}: {error}. Repair it, or download it again."
-            ) from None
-        sources[case_id] = sample.name
-        progress(step, number, len(samples))
-    return sources
+def _wanted(samples: Sequence[Sample], request: Request) -> list[Sample]:
+    """Without those of `--leave-out`, in which a name that matches nothing is a slip."""
+    kept, known = [], set(request.left_out)
+    for sample in samples:
+        if named := request.unwanted & {sample.name, sample.patient}:
+            request.left_out[sample.name] = _UNWANTED
+            known |= named
+        else:
+            kept.append(sample)
+    if unknown := request.unwanted - known:
+        raise TaskError(
+            f"--leave-out names {min(unknown)!r}, but {request.source} has no such case or "
+            f"patient. Its cases have names such as {samples[0].name!r}."
+        )
+    if not kept:
+        _refuse_if_left_out(request)
+    return kept
 
 
-def _fit(
-    track: AnyTrack, aside: Task[Any], models: Path, request: Request, progress: Progress
-) -> TaskSpec:
-    progress("Fitting candidates", 0, 1)
+def _refuse_if_left_out(request: Request) -> None:
+    """For when no case remains, so that the user learns why."""
+    if causes := [cause for cause in request.left_out.values() if cause != _UNWANTED]:
+        raise TaskError(f"No case remains after {len(causes):,} bad ones. The first: {causes[0]}")
+    if request.left_out:
+        raise TaskError("No case remains. Give fewer names to --leave-out.")
+
+
+def _left_out_notes(request: Request, out: Path) -> list[str]:
+    if not (names := list(request.left_out)):
+        return []
+    return [
+        f"Cases left out as unwanted, bad or not fully downloaded: {len(names):,} "
+        f"({first_few(names, 10)}). {out / SOURCES} gives each cause. The first: "
+        f"{request.left_out[names[0]]}"
+    ]
+
+
+def _write_scored(
+    track: AnyTrack, task: Task[Any], samples: Sequence[Sample], wanted: int, request: Request
+) -> tuple[dict[str, str], Checked | None]:
+    """The map from neutral ids to real names. The next sample takes a bad one's place."""
+    check = track.self_check(task.spec)
+    writer = Writer(request, task, partial(try_case, track, check), track.thread_safe)
+    written = writer.write(samples, wanted, "Writing and checking cases")
+    if not written:
+        _refuse_if_left_out(request)
+    names = {key: sample.name for key, (sample, _) in written.items()}
+    if check is None:
+        return names, None
+    request.progress("Scoring blind submissions", 0, 0)
+    tried = {key: found for key, (_, found) in written.items() if found}
+    return names, check_task(track, check, task, tried, names)
+
+
+def _write_aside(
+    track: AnyTrack, task: Task[Any], samples: Sequence[Sample], request: Request
+) -> list[str]:
+    writer = Writer(request, task, lambda sample, case: None, track.thread_safe)
+    if not (written := writer.write(samples, len(samples), "Writing cases set aside")):
+        raise TaskError(
+            f"Every case set aside is bad. Raise --aside. One: {request.left_out[samples[0].name]}"
+        )
+    return [sample.name for sample, _ in written.values()]
+
+
+def _fit(track: AnyTrack, aside: Task[Any], models: Path, request: Request) -> TaskSpec:
+    request.progress("Fitting candidates", 0, 0)
     models.mkdir()
     fitted = track.fit(aside, models, request)
-    progress("Fitting candidates", 1, 1)
     spec: TaskSpec = aside.spec
     return spec.model_copy(update={"models": (*spec.models, *fitted)})
-
-
-def _audit(track: AnyTrack, task: Task[Any], samples: Sequence[Sample], progress: Progress) -> None:
-    for number, (case, sample) in enumerate(zip(task.cases(), samples, strict=True), 1):
-        shown = [path for path in case.public.rglob("*") if path.is_file()]
-        hidden = [path for path in case.private.rglob("*") if path.is_file()]
-        copied = any(filecmp.cmp(a, b, shallow=False) for a in shown for b in hidden)
-        if leak := "an input is the reference itself" if copied else track.leak(case):
-            raise TaskError(
-                f"{sample.origin} ({sample.name}) gives away its answer: {leak}. "
-                "Correct or remove that case."
-            )
-        progress("Checking for leaks", number, len(samples))

@@ -4,10 +4,31 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from random import Random
 
-from tracks.dataset import Sample
+from tracks.dataset import Dataset, Sample
+from tracks.downloads import split_name
 from tracks.errors import TaskError
+
+
+def folder_split(path: Path, root: Path) -> str | None:
+    """The split that the nearest folder of `path` under `root` is named for."""
+    folders = reversed(path.relative_to(root).parts[:-1])
+    return next(filter(None, map(split_name, folders)), None)
+
+
+def split_by_folder(dataset: Dataset, root: Path) -> Dataset:
+    """Where a download has a `test/` folder beside `train/` or `val/`, only that is scored."""
+    splits = [folder_split(sample.origin, root) for sample in dataset.samples]
+    stated = any(sample.test is not None for sample in dataset.samples)
+    if stated or "test" not in splits or not {"train", "val"} & set(splits):
+        return dataset
+    pairs = zip(dataset.samples, splits, strict=True)
+    samples = [replace(sample, test=split == "test") for sample, split in pairs]
+    note = f"Only the {splits.count('test')} cases in a test folder are scored."
+    return replace(dataset, samples=samples, notes=[*dataset.notes, note])
 
 
 def split(

@@ -13,6 +13,7 @@ from typing import Any
 
 from tracks.downloads import same_split
 from tracks.errors import TaskError
+from tracks.extras import load_extra
 from tracks.task import Frozen, is_hidden
 from tracks.text import column_key, parse_json, read_json, read_table, read_text
 
@@ -193,13 +194,8 @@ def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, A
 
 
 def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise TaskError(
-            f"Reading {path} needs pyarrow. Run `pip install 'medstage[parquet]'`."
-        ) from None
+    pyarrow = load_extra("pyarrow", "parquet", f"Reading {path}")
+    load_extra("pyarrow.parquet", "parquet", f"Reading {path}")
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))

@@ -1,11 +1,20 @@
 """`medstage prepare`."""
 
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from harness.cli.common import Json, err, key_values, out, print_json, printable, say
+
+if TYPE_CHECKING:
+    from tracks.prepare import Prepared
+
+_LOG_SECONDS = 10
+"""Between two lines of progress, where there is no terminal to draw a bar on."""
 
 
 def prepare(
@@ -24,6 +33,10 @@ def prepare(
     option: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="An option of the layout.")
     ] = None,
+    leave_out: Annotated[
+        list[str] | None,
+        Option(metavar="NAME|FILE", help="A case or patient, or a .txt file with one to a line."),
+    ] = None,
     restricted: Annotated[
         bool, Option("--restricted", help="Credentialed or hospital data.")
     ] = False,
@@ -34,8 +47,6 @@ def prepare(
     json: Json = False,
 ) -> None:
     """Make a task folder from a download, or from your own data."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
     from tracks import prepare as preparing
     from tracks.catalog import tasks_dir
     from tracks.definitions import adapt_definition
@@ -57,34 +68,74 @@ def prepare(
     )
     if source is None and not definition.generated:
         raise TaskError(f"Give the download as --source. {definition.access}".strip())
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn())
-    with Progress(*columns, console=err(), transient=True, disable=not err().is_terminal) as bar:
-        row = bar.add_task("Reading", total=None)
-        prepared = preparing.prepare(
-            definition,
-            source or Path(),
-            out_dir or tasks_dir() / definition.id,
-            seed,
-            lambda step, done, total: bar.update(
-                row, description=step, completed=done, total=total
-            ),
-        )
-    task = prepared.task
-    for note in prepared.notes:
+    folder = out_dir or tasks_dir() / definition.id
+    unwanted = [name for given in leave_out or () for name in _names(given)]
+    with _progress() as progress:
+        prepared = preparing.prepare(definition, source or Path(), folder, seed, progress, unwanted)
+    for note in (*prepared.notes, *(prepared.checked.warnings if prepared.checked else ())):
         say(note, "yellow")
-    candidates = [candidate.name for candidate in task.candidates]
     if json:
-        counts = {"cases": len(task.case_ids), "aside": prepared.aside}
-        print_json({"task_dir": str(task.root), **counts, "candidates": candidates})
+        print_json(_document(prepared))
         return
-    lines = [f"Prepared {task.spec.id}: {len(task.case_ids)} cases to score, in {task.root}"]
-    if prepared.aside:
-        lines.append(
-            f"{prepared.aside} cases were set aside to fit the candidates; they are never scored."
-        )
-    if candidates:
-        lines.append(f"Candidates: {', '.join(candidates)}")
-    if (task.root / preparing.CONTACT_SHEET).exists():
-        lines.append(f"Check it by eye: {task.root / preparing.CONTACT_SHEET}")
-    lines.append(f"Run it: medstage run --task {out_dir or task.spec.id}")
+    lines = [*_summary(prepared), f"Run it: medstage run --task {out_dir or definition.id}"]
     out().print(printable("\n".join(lines)), soft_wrap=True)
+
+
+def _names(given: str) -> list[str]:
+    from tracks.text import read_text
+
+    if not given.lower().endswith(".txt") or not Path(given).is_file():
+        return [given]
+    return [name for line in read_text(Path(given)).splitlines() if (name := line.strip())]
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=err(), transient=True, disable=not err().is_terminal) as bar:
+        row, logged = bar.add_task("Reading", total=None), time.monotonic()
+
+        def show(step: str, done: int, total: int) -> None:
+            nonlocal logged
+            text = f"{step}: {done:,} of {total:,}" if total else step
+            bar.update(row, description=text, completed=done, total=total or 1)
+            # A step without a count may be long, and will not call again.
+            wait = _LOG_SECONDS if total else _LOG_SECONDS / 5
+            if bar.disable and time.monotonic() - logged > wait:
+                logged = time.monotonic()
+                say(text)
+
+        yield show
+
+
+def _document(prepared: "Prepared") -> dict[str, Any]:
+    task, checked = prepared.task, prepared.checked
+    return {
+        "task_dir": str(task.root),
+        "cases": len(task.case_ids),
+        "aside": prepared.aside,
+        "candidates": [candidate.name for candidate in task.candidates],
+        "left_out": prepared.left_out,
+        "notes": prepared.notes,
+        "warnings": checked.warnings if checked else (),
+        "reference_score": checked.reference_score if checked else None,
+        "blind_scores": checked.blind_scores if checked else {},
+    }
+
+
+def _summary(prepared: "Prepared") -> Iterator[str]:
+    from tracks.prepare import CONTACT_SHEET
+
+    task, checked = prepared.task, prepared.checked
+    yield f"Prepared {task.spec.id}: {len(task.case_ids)} cases to score, in {task.root}"
+    if prepared.aside:
+        yield f"{prepared.aside} cases were set aside to fit the candidates; they are never scored."
+    if task.candidates:
+        yield f"Candidates: {', '.join(candidate.name for candidate in task.candidates)}"
+    if checked:
+        scores = {"the references": checked.reference_score, **checked.blind_scores}
+        yield "Scores of " + "; ".join(f"{what}: {score:.2f}" for what, score in scores.items())
+    if (task.root / CONTACT_SHEET).exists():
+        yield f"Check it by eye: {task.root / CONTACT_SHEET}"

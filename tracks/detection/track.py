@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, Track
+from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.dataset import Layout, Request
-from tracks.detection.boxes import Boxes, by_rank, check_references, read_output
+from tracks.detection.boxes import Boxes, by_rank, check_references, read_output, read_references
 from tracks.detection.plausibility import implausible
 from tracks.detection.spec import BOXES, IMAGE, MAX_BOXES, DetectionSpec
 from tracks.scores import CaseScore, Trivial
@@ -31,6 +31,7 @@ class Detection(Track[DetectionSpec, Boxes]):
     private_files = (BOXES,)
     output_file = BOXES
     max_output_bytes = 2 << 20
+    thread_safe = True
 
     def briefing(self, spec: DetectionSpec) -> Briefing:
         return Briefing(
@@ -74,6 +75,14 @@ class Detection(Track[DetectionSpec, Boxes]):
         for case in task.cases():
             check_references(case, _size(case))
 
+    def cautions(self, task: Task[DetectionSpec]) -> Sequence[str]:
+        if any(not box.ignore for case in task.cases() for box in read_references(case)):
+            return ()
+        return (
+            "No reference has a box to find, so an empty submission scores 1. If the task is from "
+            "CVAT, prepare it again.",
+        )
+
     def score_case(self, case: Case[DetectionSpec], output: Boxes | None) -> CaseScore:
         from tracks.detection.scoring import score_case
 
@@ -105,6 +114,11 @@ class Detection(Track[DetectionSpec, Boxes]):
         from tracks.detection.candidates import fit_candidates
 
         return fit_candidates(aside, models, request.seed)
+
+    def self_check(self, spec: DetectionSpec) -> SelfCheck[DetectionSpec, Boxes]:
+        from tracks.detection.self_check import self_check
+
+        return self_check(spec)
 
     def picture(self, case: Case[DetectionSpec], output: Boxes | None) -> Image:
         from tracks.detection.picture import picture

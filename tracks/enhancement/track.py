@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, Track
+from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.dataset import Layout, Request
 from tracks.enhancement.spec import INPUT, REFERENCE, EnhancementSpec, target
 from tracks.scores import CaseScore, Trivial
@@ -31,6 +31,7 @@ class Enhancement(Track[EnhancementSpec, "Slice"]):
     private_files = (REFERENCE,)
     output_file = "enhanced.npy"
     max_output_bytes = 129 << 20  # 4096 × 4096 in float64, and a header
+    thread_safe = True
 
     def briefing(self, spec: EnhancementSpec) -> Briefing:
         larger = f"{spec.scale} times the input's rows and columns"
@@ -149,6 +150,11 @@ class Enhancement(Track[EnhancementSpec, "Slice"]):
         if self.trivial(case, read_reference(case)) == "copy":
             return "the input equals the reference"
         return None
+
+    def self_check(self, spec: EnhancementSpec) -> SelfCheck[EnhancementSpec, Slice]:
+        from tracks.enhancement.self_check import self_check
+
+        return self_check(spec)
 
     def picture(self, case: Case[EnhancementSpec], output: Slice | None) -> Image:
         import numpy as np

@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import fmean
 
 from tracks.errors import TaskError
+from tracks.extras import install_command
 from tracks.report.metrics import agreement
 from tracks.report.sections import section
 
@@ -33,7 +34,7 @@ def ensure_available() -> None:
     if absent := [name for name in _PACKAGES if importlib.util.find_spec(name) is None]:
         raise TaskError(
             f"The paper profile needs {', '.join(absent)}. "
-            f"Run `pip install 'medstage[paper]'`, {_INSTEAD}."
+            f"Run {install_command('paper')}, {_INSTEAD}."
         )
     if shutil.which("java") is None:
         raise TaskError(f"The paper profile needs Java for METEOR. Install it, {_INSTEAD}.")

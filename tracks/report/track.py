@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, Track
+from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.dataset import Layout, Request
 from tracks.report import files, metrics, paper, plausibility
 from tracks.report.overlap import words
@@ -45,6 +45,7 @@ class Report(Track[ReportSpec, str]):
     private_files = (files.REPORT,)
     output_file = files.REPORT
     max_output_bytes = files.MAX_BYTES
+    thread_safe = True
 
     def briefing(self, spec: ReportSpec) -> Briefing:
         return Briefing(
@@ -138,6 +139,11 @@ class Report(Track[ReportSpec, str]):
         from tracks.report.candidates import fit_candidates
 
         return fit_candidates(aside, models)
+
+    def self_check(self, spec: ReportSpec) -> SelfCheck[ReportSpec, str]:
+        from tracks.report.self_check import self_check
+
+        return self_check(spec)
 
     def picture(self, case: Case[ReportSpec], output: str | None) -> Image | None:
         from tracks.drawing import fit_panel, side_by_side, text_panel

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from tracks.dataset import Request
 from tracks.errors import TaskError
+from tracks.extras import install_command
 from tracks.task import Frozen
 
 
@@ -31,5 +32,5 @@ class Options(Frozen):
     def wants_unet(self) -> bool:
         installed = bool(find_spec("monai") and find_spec("torch"))
         if self.unet and not installed:
-            raise TaskError("The U-Net needs MONAI. Run `pip install 'medstage[monai]'`.")
+            raise TaskError(f"The U-Net needs MONAI. Run {install_command('monai')}.")
         return installed if self.unet is None else self.unet

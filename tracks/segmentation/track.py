@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, Track
+from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.dataset import Layout, Request
 from tracks.scores import CaseScore, Trivial
 from tracks.segmentation.spec import IMAGE, MASK, SegmentationSpec
@@ -25,6 +25,7 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
     private_files = (MASK,)
     output_file = MASK
     max_output_bytes = 4 << 30
+    thread_safe = True
 
     def briefing(self, spec: SegmentationSpec) -> Briefing:
         facts: dict[str, Any] = {"labels": {str(k): name for k, name in spec.labels.items()}}
@@ -85,6 +86,13 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
         for case in task.cases():
             read_reference(case)
 
+    def cautions(self, task: Task[SegmentationSpec]) -> Sequence[str]:
+        from tracks.segmentation.masks import read_reference
+
+        if any(read_reference(case).counts for case in task.cases()):
+            return ()
+        return ("Every reference is empty, so empty masks score 1. Check the task's masks.",)
+
     def score_case(self, case: Case[SegmentationSpec], output: Mask | None) -> CaseScore:
         from tracks.segmentation.masks import read_reference
         from tracks.segmentation.metrics import score_case
@@ -131,6 +139,11 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
         from tracks.segmentation.leaks import leak
 
         return leak(case)
+
+    def self_check(self, spec: SegmentationSpec) -> SelfCheck[SegmentationSpec, Mask]:
+        from tracks.segmentation.self_check import self_check
+
+        return self_check(spec)
 
     def picture(self, case: Case[SegmentationSpec], output: Mask | None) -> Image:
         from tracks.segmentation.picture import picture

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, Track
+from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.dataset import Layout, Request
 from tracks.errors import TaskError
 from tracks.scores import CaseScore, Trivial
@@ -37,6 +37,7 @@ class Vqa(Track[TaskSpec, Answer]):
     public_files = (files.QUESTION,)
     private_files = (files.ANSWER,)
     output_file = files.ANSWER
+    thread_safe = True
 
     def briefing(self, spec: TaskSpec) -> Briefing:
         return Briefing(
@@ -141,6 +142,11 @@ class Vqa(Track[TaskSpec, Answer]):
         from tracks.vqa.candidates import fit_candidates
 
         return fit_candidates(aside, models)
+
+    def self_check(self, spec: TaskSpec) -> SelfCheck[TaskSpec, Answer]:
+        from tracks.vqa.self_check import self_check
+
+        return self_check(spec)
 
     def picture(self, case: Case[TaskSpec], output: Answer | None) -> Image | None:
         from tracks.vqa.picture import picture

@@ -175,7 +175,7 @@ def test_the_paper_profile_is_refused_without_its_extra(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda n: None if n == "radgraph" else find(n))
     task = make_task(tmp_path, "Normal.", more='profile = "Paper"')
     assert TRACK.profile(task.spec) == "paper"
-    with pytest.raises(TaskError, match=r"radgraph.*medstage\[paper\]"):
+    with pytest.raises(TaskError, match=r"radgraph.*pip install .*\[paper\]"):
         TRACK.ensure_scorable(task)
 
 

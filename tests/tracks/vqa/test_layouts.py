@@ -108,7 +108,7 @@ def test_parquet_that_is_cut_short_or_cannot_be_read(tmp_path, monkeypatch):
     with pytest.raises(TaskError, match=r"test\.parquet is not a whole Parquet file"):
         prepared(tmp_path)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(TaskError, match=r"medstage\[parquet\]"):
+    with pytest.raises(TaskError, match=r"pip install .*\[parquet\]"):
         prepared(tmp_path)
 
 

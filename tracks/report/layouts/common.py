@@ -18,8 +18,6 @@ _SECTIONS = {"both": ("findings", "impression")}
 
 class StudyOptions(Frozen):
     section: Annotated[Literal["findings", "impression", "both"], Keyword] = "findings"
-    incomplete: Annotated[Literal["error", "skip"], Keyword] = "error"
-    """For a study whose report or images were not downloaded."""
 
     @property
     def sections(self) -> tuple[str, ...]:
@@ -29,17 +27,13 @@ class StudyOptions(Frozen):
 class LeftOut:
     """Studies that make no case, by reason, for the notes that `prepare` prints."""
 
-    def __init__(self, incomplete: str = "error") -> None:
-        self._incomplete = incomplete
+    def __init__(
+        self,
+    ) -> None:
         self._names: dict[str, list[str]] = {}
 
     def add(self, reason: str, name: str) -> None:
         self._names.setdefault(reason, []).append(name)
-
-    def incomplete(self, cause: str, name: str) -> None:
-        if self._incomplete == "error":
-            raise TaskError(f"{cause}. Complete the download, or pass --set incomplete=skip.")
-        self.add("studies that were not fully downloaded", name)
 
     def notes(self) -> list[str]:
         return [

@@ -100,19 +100,22 @@ def read(request: Request) -> Dataset:
     options = request.parse_options(Options)
     studies, table = _scan(request.source)
     listed = _listed(table, options.split) if table else {key: [] for key in studies}
-    samples, left_out = [], LeftOut(options.incomplete)
+    samples, left_out = [], LeftOut()
     for (subject, number), expected in sorted(listed.items()):
         study, name = studies[subject, number], f"p{subject}/s{number}"
         if lacking := _lacking(study, name, expected):
-            left_out.incomplete(f"{request.source} lacks {lacking}", name)
+            request.reject(
+                name, f"{request.source} lacks {lacking}. Complete the download.", subject
+            )
             continue
         assert study.report is not None
-        whole = read_text(study.report, MAX_BYTES)
-        text = "\n\n".join(section(whole, name) for name in options.sections).strip()
-        if any(map(str.isalnum, text)):
-            views = [study.views[stem] for stem in sorted(study.views)]
-            samples.append(study_sample(name, subject, study.report, text, views))
-        else:
-            left_out.add(f"reports without {' or '.join(options.sections)}", name)
+        with request.guard(name, subject):
+            whole = read_text(study.report, MAX_BYTES)
+            text = "\n\n".join(section(whole, name) for name in options.sections).strip()
+            if any(map(str.isalnum, text)):
+                views = [study.views[stem] for stem in sorted(study.views)]
+                samples.append(study_sample(name, subject, study.report, text, views))
+            else:
+                left_out.add(f"reports without {' or '.join(options.sections)}", name)
     used = f"the {options.split} split of {table.name}" if table else "every study: no split table"
     return Dataset(samples, notes=[f"Read {used}.", *left_out.notes()])

@@ -37,24 +37,25 @@ def read(request: Request) -> Dataset:
     files = files_under(request.source)
     images = {path.stem.lower(): path for path in files if path.suffix.lower() in SUFFIXES}
     unclaimed = {stem: path for stem, path in images.items() if re.match(r"cxr\d+_", stem)}
-    samples, left_out = [], LeftOut(options.incomplete)
-    for report in (path for path in files if path.suffix.lower() == ".xml"):
-        root = _parse(report)
-        listed = [image.get("id", "").strip() for image in root.iterfind(".//parentimage")]
-        views = [images[name.lower()] for name in listed if name.lower() in images]
-        for name in listed:
-            unclaimed.pop(name.lower(), None)
-        text = _text(root, options.sections)
-        if not listed:
-            left_out.add("reports that list no image", report.name)
-        elif not views:
-            left_out.incomplete(f"{report} lists {listed[0]}.png, which is missing", report.name)
-        elif not any(map(str.isalnum, text)):
-            left_out.add(f"reports without {' or '.join(options.sections)}", report.name)
-        else:
-            samples.append(study_sample(report.stem, report.stem, report, text, views))
-            for name in (name for name in listed if name.lower() not in images):
-                left_out.add("missing views of studies that have another", f"{name}.png")
+    samples, left_out = [], LeftOut()
+    for report in request.each("Reading reports", [p for p in files if p.suffix.lower() == ".xml"]):
+        with request.guard(report.stem):
+            root = _parse(report)
+            listed = [image.get("id", "").strip() for image in root.iterfind(".//parentimage")]
+            views = [images[name.lower()] for name in listed if name.lower() in images]
+            for name in listed:
+                unclaimed.pop(name.lower(), None)
+            text = _text(root, options.sections)
+            if not listed:
+                left_out.add("reports that list no image", report.name)
+            elif not views:
+                raise TaskError(f"{report} lists {listed[0]}.png, which is missing. Download it.")
+            elif not any(map(str.isalnum, text)):
+                left_out.add(f"reports without {' or '.join(options.sections)}", report.name)
+            else:
+                samples.append(study_sample(report.stem, report.stem, report, text, views))
+                for name in (name for name in listed if name.lower() not in images):
+                    left_out.add("missing views of studies that have another", f"{name}.png")
     for path in unclaimed.values():
-        left_out.incomplete(f"{path} has no XML report under {request.source}", path.name)
+        request.reject(path.stem, f"{path} has no XML report under {request.source}. Download it.")
     return Dataset(samples, notes=left_out.notes())

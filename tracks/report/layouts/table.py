@@ -62,26 +62,31 @@ def _with_suffix(image: str | bytes, suffix: str) -> str | bytes:
     return f"{image.removesuffix(PurePosixPath(image).suffix)}.{suffix.lstrip('.')}"
 
 
-def _studies(tables: Sequence[Path], options: Options, left_out: LeftOut) -> dict[str, _Study]:
+def _studies(
+    request: Request, tables: Sequence[Path], options: Options, left_out: LeftOut
+) -> dict[str, _Study]:
     columns = [options.text_column] if options.text_column else _TEXT_COLUMNS
     studies: dict[str, _Study] = {}
     for record in (record for table in tables for record in read_records(table, columns)):
-        text = _text(record, columns)
-        if not any(map(str.isalnum, text)):
-            left_out.add("rows without text", record.place)
-            continue
-        images = [
-            _with_suffix(i, options.image_suffix) for i in record.images(options.image_column)
-        ]
-        name = image_identity(images[0]).replace("\\", "/")
-        name = str(PurePosixPath(name).parent) if options.study == "folder" else name
-        study = studies.setdefault(name, _Study(record, text, []))
-        if study.views and options.study == "row":
-            left_out.add("further captions of an image", record.place)
-        elif study.text != text:
-            raise record.error(f"its text differs from that of {study.first.place}, in one study")
-        else:
-            study.views += [(record, image) for image in images]
+        with request.guard(f"{record.table.name}, {record.place}"):
+            text = _text(record, columns)
+            if not any(map(str.isalnum, text)):
+                left_out.add("rows without text", record.place)
+                continue
+            images = [
+                _with_suffix(i, options.image_suffix) for i in record.images(options.image_column)
+            ]
+            name = image_identity(images[0]).replace("\\", "/")
+            name = str(PurePosixPath(name).parent) if options.study == "folder" else name
+            study = studies.setdefault(name, _Study(record, text, []))
+            if study.views and options.study == "row":
+                left_out.add("further captions of an image", record.place)
+            elif study.text != text:
+                raise record.error(
+                    f"its text differs from that of {study.first.place}, in one study"
+                )
+            else:
+                study.views += [(record, image) for image in images]
     return studies
 
 
@@ -90,7 +95,7 @@ def read(request: Request) -> Dataset:
     tables = find_tables(request.source, options.table, options.split)
     folders = {table: image_folders(request.source, table, options.images) for table in tables}
     samples = []
-    for name, study in _studies(tables, options, left_out).items():
+    for name, study in _studies(request, tables, options, left_out).items():
         record = study.first
         study.views.sort(key=lambda view: view[0].keyword("frontal_lateral") == "lateral")
         write = partial(_write, study, folders[record.table])

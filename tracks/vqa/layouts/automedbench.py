@@ -43,4 +43,8 @@ def _sample(public: Path, private: Path) -> Sample:
 
 def read(request: Request) -> Dataset:
     request.parse_options(Frozen)
-    return Dataset([_sample(*folders) for folders in staged_cases(request.source)])
+    samples = []
+    for public, private in staged_cases(request.source):
+        with request.guard(public.name):
+            samples.append(_sample(public, private))
+    return Dataset(samples)

@@ -20,20 +20,20 @@ def read(request: Request) -> Dataset:
     test = find_tables(request.source, "**/test.json", "test")[0]
     train = [path for path in [test.with_name("train.json")] if path.is_file() and path != test]
     folders = image_folders(request.source, test, options.images)
-    samples = [
-        question_sample(
-            record,
-            name=f"{table.stem} {record.required('qid')}",
-            patient=record.required("img_name"),
-            test=table == test,
-            answer=record.required("answer"),
-            images=[record.required("img_name")],
-            folders=folders,
-        )
-        for table in (test, *train)
-        for record in read_records(table, ["question"])
-        if record.required("q_lang") and record.keyword("q_lang") == options.language
-        # Only a test question must have an answer.
-        if table == test or record.text("answer")
-    ]
+    samples = []
+    for table, record in ((t, r) for t in (test, *train) for r in read_records(t, ["question"])):
+        with request.guard(f"{table.name}, {record.place}"):
+            wanted = record.required("q_lang") and record.keyword("q_lang") == options.language
+            # Only a test question must have an answer.
+            if wanted and (table == test or record.text("answer")):
+                sample = question_sample(
+                    record,
+                    name=f"{table.stem} {record.required('qid')}",
+                    patient=record.required("img_name"),
+                    test=table == test,
+                    answer=record.required("answer"),
+                    images=[record.required("img_name")],
+                    folders=folders,
+                )
+                samples.append(sample)
     return Dataset(samples, notes=[f"Only questions with q_lang = {options.language} were read."])

@@ -102,19 +102,21 @@ def read(request: Request) -> Dataset:
     for table in tables:
         folders = image_folders(request.source, table, options.images)
         for record in read_records(table, ["question"]):
-            images, choices = record.images(options.image_column), read_options(record)
-            samples.append(
-                question_sample(
-                    record,
-                    name=f"{len(samples) + 1:07} {record.text('id', 'question_id', 'qid')}".strip(),
-                    patient=record.text(*PATIENT_COLUMNS) or image_identity(images[0]),
-                    test=record.in_split(options.split),
-                    answer=_answer(record, choices, options),
-                    images=images,
-                    folders=folders,
-                    options=choices,
+            with request.guard(f"{table.name}, {record.place}"):
+                images, choices = record.images(options.image_column), read_options(record)
+                own_id = record.text("id", "question_id", "qid")
+                samples.append(
+                    question_sample(
+                        record,
+                        name=f"{len(samples) + 1:07} {own_id}".strip(),
+                        patient=record.text(*PATIENT_COLUMNS) or image_identity(images[0]),
+                        test=record.in_split(options.split),
+                        answer=_answer(record, choices, options),
+                        images=images,
+                        folders=folders,
+                        options=choices,
+                    )
                 )
-            )
     notes = [f"Read {len(samples):,} questions from {', '.join(table.name for table in tables)}."]
     if others := sum(sample.test is False for sample in samples):
         notes.append(f"{others:,} are not of the split {options.split!r}, and are never scored.")

@@ -45,22 +45,23 @@ def read(request: Request) -> Dataset:
     }
     samples, unanswered = [], 0
     for record in records:
-        image = record.required("image_name")
-        test = record.required("phrase_type").lower().startswith("test")
-        if not test and not record.text("answer"):
-            unanswered += 1
-            continue
-        samples.append(
-            question_sample(
-                record,
-                name=f"{image} {record.required('qid')}",
-                patient=cases.get(image, image),
-                test=test,
-                answer=record.required("answer"),
-                images=[image],
-                folders=folders,
+        with request.guard(record.place):
+            image = record.required("image_name")
+            test = record.required("phrase_type").lower().startswith("test")
+            if not test and not record.text("answer"):
+                unanswered += 1
+                continue
+            samples.append(
+                question_sample(
+                    record,
+                    name=f"{image} {record.required('qid')}",
+                    patient=cases.get(image, image),
+                    test=test,
+                    answer=record.required("answer"),
+                    images=[image],
+                    folders=folders,
+                )
             )
-        )
     tests = sum(bool(sample.test) for sample in samples)
     notes = [f"Of the {tests} test questions, those about a patient set aside are not scored."]
     if unanswered:
