@@ -150,8 +150,9 @@ def test_spellings_of_one_name_are_one_class(download):
 
 
 def test_voc_keeps_difficult_and_can_count_from_one(download):
-    source = download({"a.xml": voc(BOX, extra="<difficult>1</difficult>"), "a.png": None})
-    (box,) = read_references(prepared("voc", source, one_based=True).task.cases()[0])
+    both = voc(BOX, BOX, extra="<difficult>1</difficult>").replace(">1</diff", ">0</diff", 1)
+    source = download({"a.xml": both, "a.png": None})
+    _, box = read_references(prepared("voc", source, one_based=True).task.cases()[0])
     assert (box[1:5], box.ignore) == ((9, 19, 30, 60), "difficult")
 
 

@@ -22,9 +22,10 @@ class StagedOptions(MergeOptions):
 def read(request: Request) -> Dataset:
     options = request.parse_options(StagedOptions)
     cases = staged_cases(request.source)
-    entries = [
-        _entry(require(public / IMAGE), require(private / BOXES)) for public, private in cases
-    ]
+    entries = []
+    for public, private in cases:
+        with request.guard(public.name):
+            entries.append(_entry(require(public / IMAGE), require(private / BOXES)))
     merge = options.merge
     if merge is None:
         merge = any(public.name.upper().startswith("VINDR") for public, _ in cases) or all(

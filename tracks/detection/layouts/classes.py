@@ -10,6 +10,10 @@ from tracks.detection.spec import class_key, tidy
 from tracks.errors import TaskError
 
 ANY = "*"
+_NO_OBJECT = ("_background_", "__background__", "__ignore__")
+"""What labelme and torchvision put at the head of a list of classes."""
+_EMPTY_CLASS = ("background", "bg", "ignored")
+"""What CVAT and others list. With boxes, it is a class like any other."""
 
 
 def name_classes(
@@ -24,18 +28,24 @@ def name_classes(
     A label is `name`, `old=new`, or `*=new` for every class not named otherwise.
     """
     own: dict[str, str] = {}
+    drawn = set(map(class_key, set(found)))
     for name in (*declared, *sorted(set(found))):
-        own.setdefault(class_key(name), tidy(name))
+        if (key := class_key(name)) not in _NO_OBJECT and (key in drawn or key not in _EMPTY_CLASS):
+            own.setdefault(key, tidy(name))
+    if unreal := sum(class_key(name) in _NO_OBJECT for name in found):
+        notes.append(f"Left out {unreal} boxes that are labelled as background, or to be ignored.")
     if "" in own:
         raise TaskError(f"{source} has a class without a name. Name it in the annotations.")
     if not labels:
         if not own:
-            raise TaskError(f"{source} holds no box at all. Check --source.")
+            raise TaskError(
+                f"{source} holds no box at all, so there is nothing to find. Check --source."
+            )
         return own
     names = _parse(labels)
     if rest := names.pop(ANY, None):
         names |= {key: rest for key in own if key not in names}
-    dropped = Counter(own[key] for key in map(class_key, found) if key not in names)
+    dropped = Counter(own[key] for key in map(class_key, found) if key in own and key not in names)
     unknown = [key for key in names if key not in own]
     if dropped and unknown:
         raise TaskError(

@@ -1,10 +1,10 @@
-"""What all readers share: options, pairing files, naming classes, and writing a case."""
+"""What all readers share: options, splits, naming classes, and writing a case."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,9 +19,10 @@ from tracks.detection.boxes import Box, write_references
 from tracks.detection.layouts.classes import name_classes
 from tracks.detection.layouts.marks import Mark, merge_readers
 from tracks.detection.spec import BOXES, IMAGE, class_key
-from tracks.downloads import files_under, patient_in, split_name
+from tracks.downloads import patient_in, split_name
 from tracks.errors import TaskError
-from tracks.images import SUFFIXES, is_turned, read_pixels, to_8bit
+from tracks.images import is_turned, read_pixels, to_8bit
+from tracks.split import folder_split
 from tracks.task import Frozen, Keyword
 from tracks.text import parse_number
 
@@ -36,7 +37,8 @@ class Options(Frozen):
     """Finds the patient in an image's path: its first group, or else the whole match."""
     positives: int | None = Field(None, ge=0)
     negatives: int | None = Field(None, ge=0)
-    incomplete: Annotated[Literal["error", "skip"], Keyword] = "error"
+    images: str = ""
+    """The folder of the images, where others under `--source` have the same names."""
     unlabelled: Annotated[Literal["error", "skip", "normal"], Keyword] = "error"
     exif: Annotated[Literal["upright", "stored"] | None, Keyword] = None
 
@@ -57,7 +59,8 @@ class Entry:
     size: tuple[float, float] | None = None
     """The width and height that `origin` states."""
     fractions: bool = False
-    split: str | None = None
+    splits: frozenset[str] | None = None
+    """Those that the download puts it in. With None, its folder's name decides."""
 
 
 def stated_size(cell: Callable[[str], object], where: object) -> tuple[float, float]:
@@ -66,81 +69,9 @@ def stated_size(cell: Callable[[str], object], where: object) -> tuple[float, fl
     return width, height
 
 
-def split_of(path: Path, source: Path) -> str | None:
-    folders = reversed(path.relative_to(source).parts[:-1])
-    return next(filter(None, map(split_name, folders)), None)
-
-
-class Images:
-    """A download's images, found by name, and the account of those that lack a partner."""
-
-    def __init__(self, source: Path, options: Options) -> None:
-        self.files = files_under(source)
-        self.notes: list[str] = []
-        self._options = options
-        self._missing: list[str] = []
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path in self.files:
-            if path.suffix.lower() in SUFFIXES:
-                self._by_stem[path.stem.lower()].append(path)
-
-    def find(self, name: str, origin: Path) -> Path | None:
-        """The image that `origin` means by `name`, which may lack its folders or its suffix."""
-        given = Path(name.strip().replace("\\", "/").lower())
-        stem = given.stem if given.suffix in SUFFIXES else given.name
-        found = self._by_stem.get(stem, [])
-        if not found and self._options.incomplete == "error":
-            raise TaskError(
-                f"{origin} has boxes for the image {name!r}, which is missing. Complete the "
-                "download, or leave such cases out with --set incomplete=skip."
-            )
-        if not found:
-            self._missing.append(name)
-            return None
-        ranked = sorted((_nearness(path, given, origin), path) for path in found)
-        if len(ranked) > 1 and ranked[-1][0] == ranked[-2][0]:
-            raise TaskError(
-                f"{origin} could mean {ranked[-2][1]} or {ranked[-1][1]}. Remove one, or give a "
-                "narrower --source."
-            )
-        return ranked[-1][1]
-
-    def complete(
-        self, entries: Sequence[Entry], within: Iterable[Path] | None = None
-    ) -> list[Entry]:
-        """`entries`, and what `unlabelled` makes of the other images, in all or in some folders."""
-        if self._missing:
-            self.notes.append(f"Left out {len(self._missing)} cases whose image is missing.")
-        used, folders = {entry.image for entry in entries}, set(within or ())
-        others = sorted(
-            path
-            for paths in self._by_stem.values()
-            for path in paths
-            if path not in used and (within is None or path.parent in folders)
-        )
-        if not others or not entries:
-            return list(entries)
-        if self._options.unlabelled == "error":
-            raise TaskError(
-                f"{others[0]} has no annotation ({len(others)} such images). Complete the "
-                "download; or use --set unlabelled=normal if they show nothing, or unlabelled=skip."
-            )
-        if self._options.unlabelled == "skip":
-            self.notes.append(f"Left out {len(others)} images without an annotation.")
-            return list(entries)
-        self.notes.append(f"Took {len(others)} images without an annotation as normal.")
-        return [*entries, *(Entry(path, path) for path in others)]
-
-
-def _nearness(image: Path, given: Path, origin: Path) -> tuple[int, ...]:
-    parts = [part.lower() for part in image.parts]
-    beside = {part.lower() for part in (*origin.parent.parts, split_name(origin.stem) or "")}
-    return (
-        parts[:-1][len(parts) - len(given.parts) :] == list(given.parts[:-1]),
-        len(beside & set(parts[:-1])),
-        image.parent == origin.parent,
-        parts[-1] == given.name,
-    )
+def split_in(path: Path) -> str | None:
+    """The split in a name such as `instances_val2017.json` or `autosplit_test.txt`."""
+    return next(filter(None, map(split_name, reversed(re.split(r"[_.-]", path.stem)))), None)
 
 
 def assemble(
@@ -153,11 +84,22 @@ def assemble(
     """`declared` lists the classes that the layout names, whether or not a box has them."""
     if not entries:
         return Dataset([])
-    _refuse_repeats(entries)
     notes, root = list(notes), request.source if request.source.is_dir() else request.source.parent
     found = [mark.box.label for entry in entries for mark in entry.marks]
     names = name_classes(request.labels, declared, found, request.source, notes)
-    kept = [_cleaned(entry, names, options, notes) for entry in entries]
+    kept = []
+    described = Counter(entry.image for entry in entries)
+    for entry in entries:
+        with request.guard(entry.image.relative_to(root).as_posix()):
+            if described[entry.image] > 1:
+                first, second, *_ = (e.origin for e in entries if e.image == entry.image)
+                raise TaskError(
+                    f"{first} and {second} both describe {entry.image}. Remove one, or add the "
+                    "image that is missing."
+                )
+            kept.append(_cleaned(entry, names, options, notes))
+    if not kept:
+        return Dataset([])
     scored = _scored(kept, options, root, request.seed, notes)
     samples = []
     for entry in kept:
@@ -168,16 +110,6 @@ def assemble(
     if len(notes) > 12:
         notes = [*notes[:10], f"... and {len(notes) - 11} more.", notes[-1]]
     return Dataset(samples, {"classes": list(dict.fromkeys(names.values()))}, notes)
-
-
-def _refuse_repeats(entries: Sequence[Entry]) -> None:
-    first: dict[Path, Entry] = {}
-    for entry in entries:
-        if (other := first.setdefault(entry.image, entry)) is not entry:
-            raise TaskError(
-                f"{other.origin} and {entry.origin} both describe {entry.image}. Remove one, or "
-                "add the image that is missing."
-            )
 
 
 def _cleaned(entry: Entry, names: dict[str, str], options: Options, notes: list[str]) -> Entry:
@@ -201,13 +133,21 @@ def _cleaned(entry: Entry, names: dict[str, str], options: Options, notes: list[
 def _scored(
     entries: Sequence[Entry], options: Options, root: Path, seed: int, notes: list[str]
 ) -> set[Path]:
-    splits = [entry.split or split_of(entry.image, root) for entry in entries]
-    wanted = options.split or ("test" if "test" in splits else "all")
+    splits = [
+        {folder_split(e.image, root) or ""} if e.splits is None else e.splits for e in entries
+    ]
+    known = sorted({split for own in splits for split in own if split})
+    wanted = options.split or ("test" if "test" in known else "all")
     wanted = split_name(wanted) or wanted
-    chosen = [e for e, split in zip(entries, splits, strict=True) if wanted in ("all", split)]
+    chosen = [e for e, own in zip(entries, splits, strict=True) if wanted in ("all", *own)]
     if not chosen:
-        known = ", ".join(["all", *sorted(set(filter(None, splits)))])
-        raise TaskError(f"{root} has no split {wanted!r}. Use --set split= with one of: {known}.")
+        choices = ", ".join(["all", *known])
+        raise TaskError(f"{root} has no split {wanted!r}. Use --set split= with one of: {choices}.")
+    if not options.split and wanted == "all" and len(known) > 1:
+        notes.append(
+            f"There is no test split, so {' and '.join(known)} are scored alike; --set split= "
+            "chooses one."
+        )
     if len(chosen) < len(entries):
         notes.append(
             f"Only the {wanted} split is scored ({len(chosen)} of {len(entries)} images); "

@@ -1,7 +1,8 @@
-"""Merge the boxes that several readers drew round one lesion."""
+"""Boxes as they were drawn: turned, or several round one lesion."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from itertools import combinations
 from statistics import fmean
@@ -17,6 +18,21 @@ class Mark(NamedTuple):
     reader: Hashable = None
     finding: str = ""
     """The class in the download, before any was renamed."""
+
+
+def upright(box: Box, degrees: float) -> Box:
+    """The box round one that is turned about its centre, as CVAT stores it."""
+    if not degrees % 180:
+        return box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    x, y, width, height = (
+        (box.x1 + box.x2) / 2,
+        (box.y1 + box.y2) / 2,
+        box.x2 - box.x1,
+        box.y2 - box.y1,
+    )
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return box._replace(x1=x - across, y1=y - down, x2=x + across, y2=y + down)
 
 
 def merge_readers(marks: Sequence[Mark], iou: float, min_readers: int) -> list[Mark]:
