@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from tracks.errors import TaskError
+from tracks.errors import MissingExtra, TaskError
+from tracks.extras import install_command
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", *DICOM_SUFFIXES)
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", *DICOM_SUFFIXES)
 MAX_PIXELS = 80_000_000
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
@@ -148,8 +149,42 @@ def _picture_pixels(path: Path, upright: bool) -> NDArray[Any]:
         return np.array(image.convert("L" if grey else "RGB"))
 
 
-def _dicom_pixels(path: Path) -> NDArray[Any]:
+def require_decoder(data: Dataset, path: Path) -> None:
+    """A missing codec is not damage."""
     import pydicom
+    from pydicom.pixels.decoders.base import get_decoder
+
+    if "TransferSyntaxUID" not in data.file_meta:  # old files have no preamble
+        data.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    syntax = data.file_meta.TransferSyntaxUID
+    try:
+        plugins = get_decoder(syntax).available_plugins
+    except NotImplementedError:
+        raise TaskError(
+            f"{path} is stored as {syntax.name}, which pydicom cannot decode. Export it "
+            "uncompressed."
+        ) from None
+    # Pillow decodes JPEG of 8 bits only.
+    deep = syntax == pydicom.uid.JPEGExtended12Bit and data.get("BitsStored") != 8
+    if syntax.is_compressed and not set(plugins) - ({"pillow"} if deep else set()):
+        raise MissingExtra(
+            f"{path} is compressed as {syntax.name}, for which no decoder is installed. Run "
+            f"{install_command('dicom')}."
+        )
+
+
+def read_dicom(path: Path) -> Dataset:
+    """With its pixels decoded, so that any error names this file."""
+    import pydicom
+
+    with _blaming(path):
+        data = pydicom.dcmread(path, force=True)
+        require_decoder(data, path)
+        data.pixel_array  # noqa: B018
+        return data
+
+
+def _dicom_pixels(path: Path) -> NDArray[Any]:
     from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 
     header = dicom_header(path)
@@ -158,16 +193,8 @@ def _dicom_pixels(path: Path) -> NDArray[Any]:
     _limit(path, int(header.Columns), int(header.Rows))
     if int(header.get("NumberOfFrames") or 1) > 1:
         raise TaskError(f"{path} has several frames. Save each as its own file.")
-    data = pydicom.dcmread(path, force=True)
-    if "TransferSyntaxUID" not in data.file_meta:  # old files have no preamble
-        data.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
-    try:
-        pixels: NDArray[Any] = data.pixel_array
-    except RuntimeError:
-        raise TaskError(
-            f"{path} is compressed as {data.file_meta.TransferSyntaxUID.name}, and is damaged or "
-            'has no decoder here. Try `pip install "pylibjpeg[all]"`.'
-        ) from None
+    data = read_dicom(path)
+    pixels: NDArray[Any] = data.pixel_array
     kind = data.get("PhotometricInterpretation")
     if kind == "PALETTE COLOR":
         return np.asarray(apply_color_lut(pixels, data))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 ROUNDING = 0.05
 """In voxels: how far the corners of two grids may lie apart."""
 
@@ -23,6 +24,10 @@ class Grid:
     affine: Array
     spacing: tuple[float, ...]
     """In mm."""
+    qform: Array | None = None
+    """NIfTI's second affine, where it differs. ITK reads it in place of a sheared sform."""
+    sform_code: int = 2
+    """Of two affines, it decides which one ITK reads."""
 
     @property
     def size(self) -> int:
@@ -51,6 +56,19 @@ class Grid:
         return first, second, third
 
 
+@dataclass(frozen=True, eq=False)
+class Volume:
+    voxels: Array
+    """The grid's three axes, and a fourth if there are several channels."""
+    grid: Grid
+    palette: Array | None = None
+    """The colour of each value, where a picture stores indices."""
+    raster: bool = False
+    """Stored as rows of pixels, which a picture of the same size overlays without any geometry."""
+    placed: bool = True
+    """Whether the file says where it lies."""
+
+
 @dataclass(frozen=True)
 class Reorientation:
     """Axis `k` of the source is axis `axes[k]` of the target, reversed if `flips[k]`."""
@@ -70,7 +88,17 @@ class Reorientation:
 
 
 def reorientation(source: Grid, target: Grid) -> Reorientation | None:
-    """The flips and swaps that lay each voxel of `source` on one of `target`; None if none do."""
+    """The flips and swaps that lay each voxel of `source` on one of `target`; None if none do.
+
+    A mask may have been written by a program that took its image's qform.
+    """
+    turn = _between(source, target)
+    if turn is None and target.qform is not None:
+        return _between(source, Grid(target.shape, target.qform, target.spacing))
+    return turn
+
+
+def _between(source: Grid, target: Grid) -> Reorientation | None:
     last = np.array(source.shape) - 1
     corners = np.array(list(itertools.product((0, 1), repeat=3))) * last
     with np.errstate(all="ignore"):

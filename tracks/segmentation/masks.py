@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +140,7 @@ def reference_grid(case: Case[SegmentationSpec]) -> Grid:
     stored = tuple(header.grid.spacing[axes.index(axis)] for axis in range(3))
     # A tool that drops the unit of length must not change the distances.
     agreed = np.where(np.isclose(stored, grid.spacing, rtol=0.01, atol=0), stored, grid.spacing)
-    return Grid(grid.shape, grid.affine, tuple(agreed.tolist()))
+    return replace(grid, spacing=tuple(agreed.tolist()))
 
 
 def read_reference(case: Case[SegmentationSpec]) -> Mask:

@@ -8,7 +8,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import nibabel as nib
 import numpy as np
 
 from tracks.errors import InvalidOutput, TaskError
-from tracks.segmentation.grid import Array, Grid
+from tracks.segmentation.grid import Array, Grid, Reorientation, reorientation
 
 MAX_VOXELS = 1 << 31
 _MAX_PADDING = 16 << 20
@@ -106,7 +106,21 @@ def _grid(fields: Any, shape: tuple[int, ...]) -> Grid:
     # An oblique affine rounds 1 mm to 1.0000001, which would move voxels across NSD's tolerance.
     spacing = np.where(np.isclose(sizes, lengths, rtol=1e-4, atol=0), sizes, lengths)
     spacing *= _MM_PER_UNIT.get(int(fields["xyzt_units"]) & 7, 1.0)
-    return Grid(shape, affine, tuple(spacing.tolist()))
+    grid = Grid(shape, affine, tuple(spacing.tolist()))
+    return replace(grid, qform=_second_affine(fields, grid), sform_code=int(fields["sform_code"]))
+
+
+def _second_affine(fields: Any, grid: Grid) -> Array | None:
+    if not (fields["qform_code"] and fields["sform_code"]):
+        return None
+    try:
+        other = replace(grid, affine=np.array(fields.get_qform(), dtype=float))
+    except ValueError:  # no rotation; nothing reads such a qform
+        return None
+    if not other.regular or np.allclose(other.affine, grid.affine, rtol=0, atol=1e-5):
+        return None
+    # With a qform that mirrors the sform, a mirrored mask could mean either.
+    return other.affine if reorientation(other, grid) in (None, Reorientation()) else None
 
 
 def image_grid(path: Path) -> Grid:
@@ -155,10 +169,15 @@ def read_image(path: Path) -> tuple[Array, Header]:
 
 def write_nifti(path: Path, voxels: Array, grid: Grid) -> None:
     """A new header, so no name, date or extension of the source comes along."""
-    affine = grid.affine.copy()
-    to_mm = grid.spacing[0] / np.linalg.norm(affine[:3, 0])
-    affine[:3] *= 10.0 ** round(math.log10(to_mm))
-    image = nib.Nifti1Image(voxels, affine, dtype=voxels.dtype)
+    to_mm = 10.0 ** round(math.log10(grid.spacing[0] / np.linalg.norm(grid.affine[:3, 0])))
+    scale = np.array([[to_mm]] * 3 + [[1.0]])
+    image = nib.Nifti1Image(voxels, grid.affine * scale, dtype=voxels.dtype)
+    directions = grid.affine[:3, :3] / np.linalg.norm(grid.affine[:3, :3], axis=0)
+    if grid.qform is not None:
+        image.set_sform(grid.affine * scale, grid.sform_code)
+        image.set_qform(grid.qform * scale, 1)
+    elif not np.allclose(directions.T @ directions, np.eye(3), rtol=0, atol=1e-5):
+        image.set_qform(grid.affine * scale, 1)  # the nearest without shear, which ITK needs
     image.header.set_xyzt_units("mm")
     path.unlink(missing_ok=True)  # it may be a hard link into another task
     nib.save(image, path)

@@ -238,5 +238,5 @@ def test_a_structure_that_was_not_drawn_needs_a_choice(source, choice, cases):
 def test_without_the_extra_the_error_says_what_to_install(source, monkeypatch):
     write_series(source)
     monkeypatch.setitem(sys.modules, "highdicom", None)
-    with pytest.raises(TaskError, match=r"medstage\[dicom\]"):
+    with pytest.raises(TaskError, match=r"pip install .*\[dicom\]"):
         prepared(source, "dicom")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.support.needs import need_module
 from tests.tracks.segmentation.helpers import AFFINE, anatomy, first_case, prepared, save, scan
 from tracks.dataset import Request
 from tracks.definitions import definitions
@@ -54,6 +55,7 @@ def nnunet(source, ending=".nii.gz", **index):
 
 def save_mha(path, voxels):
     """Columns run towards the back, and rows towards the patient's right."""
+    need_module("SimpleITK")
     header = (
         "ObjectType = Image\nNDims = 3\nBinaryDataByteOrderMSB = False\nCompressedData = True\n"
         "TransformMatrix = 0 1 0 -1 0 0 0 0 1\nOffset = 10 20 30\nElementSpacing = 1 2 3\n"

@@ -26,17 +26,19 @@ def read(request: Request) -> Dataset:
     cases = staged_cases(request.source)
     if not cases:
         return Dataset([])
-    pairs = [
-        Pair(own.name, own.name, require(own / INPUT), require(hidden / REFERENCE), read_given)
-        for own, hidden in cases
-    ]
+    pairs = []
+    for own, hidden in cases:
+        with request.guard(own.name):
+            files = require(own / INPUT), require(hidden / REFERENCE)
+            pairs.append(Pair(own.name, own.name, *files, read_given))
     public, private = (folder.parent for folder in cases[0])
     table = private / "ground_truth.csv"
     ranges = _ranges(table) if table.is_file() else {}
-    known = {pair.name.lower() for pair in pairs}
+    known = {own.name.lower() for own, _ in cases}
     for name in ranges:
         if name.lower() not in known:
-            require(public / name / INPUT)
+            with request.guard(name):
+                require(public / name / INPUT)
     stated = set(ranges.values())
     single = next(iter(stated)) if len(stated) == 1 else None
     data_range = options.data_range or single or request.fields.get("data_range")
@@ -48,7 +50,7 @@ def read(request: Request) -> Dataset:
             f"Every case is scored with the range {data_range:g}, which is not from {table}. "
             "The authors' scorer takes a range for each case, so its SSIM will differ."
         )
-    return paired(pairs, {"data_range": data_range}, options.max_drift, notes)
+    return paired(request, pairs, lambda _: {"data_range": data_range}, options.max_drift, notes)
 
 
 def _ranges(table: Path) -> dict[str, float]:

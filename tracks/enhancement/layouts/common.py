@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from tracks.downloads import split_name
 from tracks.enhancement.arrays import MAX_PIXELS, write_pair
 from tracks.enhancement.simulate import degrade, describe
 from tracks.enhancement.spec import MAX_SCALE
@@ -69,6 +70,11 @@ class Simulation:
         if min(pixels.shape) < 2 * self.scale:
             raise TaskError(f"{origin} is too small for scale {self.scale}. Remove it.")
         write_pair(public, private, *degrade(pixels, self.scale, self.noise, self.seed))
+
+
+def top_folder(relative: Path) -> str:
+    """What stands for the patient: the first part of the path that is not a split's folder."""
+    return next((part for part in relative.parts[:-1] if not split_name(part)), relative.name)
 
 
 def checked(pixels: NDArray[Any], origin: Path) -> NDArray[np.float64]:

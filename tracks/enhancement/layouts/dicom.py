@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from tracks.dataset import Dataset, Request, Sample
 from tracks.downloads import files_under
-from tracks.enhancement.layouts.common import CT_RANGE, Simulation, SimulationOptions
+from tracks.enhancement.layouts.common import CT_RANGE, Simulation, SimulationOptions, top_folder
 from tracks.errors import TaskError
 from tracks.images import dicom_header, is_dicom, read_pixels
+from tracks.split import split_by_folder
 from tracks.task import Keyword
 
 if TYPE_CHECKING:
@@ -30,12 +31,13 @@ def read(request: Request) -> Dataset:
     slices: dict[Path, tuple[str, str]] = {}
     skipped: dict[str, list[Path]] = {}
     seen: set[str] = set()
-    for path in files_under(request.source):
-        header = dicom_header(path) if is_dicom(path) else None
-        if reason := _unusable(header, path, options, seen):
-            skipped.setdefault(reason, []).append(path)
-        elif header is not None:
-            slices[path] = _modality(header), patient_of(header, path, request.source)
+    for path in request.each("Reading headers", files_under(request.source)):
+        with request.guard(path.relative_to(request.source).as_posix()):
+            header = dicom_header(path) if is_dicom(path) else None
+            if reason := _unusable(header, path, options, seen):
+                skipped.setdefault(reason, []).append(path)
+            elif header is not None:
+                slices[path] = _modality(header), patient_of(header, path, request.source)
     modalities = sorted({modality for modality, _ in slices.values()})
     if len(modalities) > 1:
         raise TaskError(
@@ -54,7 +56,7 @@ def read(request: Request) -> Dataset:
     notes = [
         f"Left out {len(paths)} files {why}, such as {paths[0]}." for why, paths in skipped.items()
     ]
-    return Dataset(samples, simulation.fields, notes)
+    return split_by_folder(Dataset(samples, simulation.fields, notes), request.source)
 
 
 def _modality(header: Header) -> str:
@@ -87,7 +89,7 @@ def _unusable(header: Header | None, path: Path, options: DicomOptions, seen: se
 
 def patient_of(header: Header, path: Path, source: Path) -> str:
     """Where the id was blanked, the top folder stands for the patient."""
-    return str(header.get("PatientID") or "").strip() or path.relative_to(source).parts[0]
+    return str(header.get("PatientID") or "").strip() or top_folder(path.relative_to(source))
 
 
 def read_slice(path: Path) -> NDArray[Any]:

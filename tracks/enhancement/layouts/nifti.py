@@ -15,8 +15,9 @@ from pydantic import Field
 
 from tracks.dataset import Dataset, Request, Sample
 from tracks.downloads import files_under
-from tracks.enhancement.layouts.common import Simulation, SimulationOptions
+from tracks.enhancement.layouts.common import Simulation, SimulationOptions, top_folder
 from tracks.errors import TaskError
+from tracks.split import split_by_folder
 from tracks.task import Frozen, Keyword
 from tracks.text import read_object
 
@@ -98,28 +99,26 @@ def cuts(path: Path, options: SliceOptions) -> list[Cut]:
 
 def read(request: Request) -> Dataset:
     options, source = request.parse_options(NiftiOptions), request.source
-    volumes, modality = _volumes(source, options)
+    volumes, modality = _volumes(request, options)
     simulation = Simulation.of(options, (options.modality or modality) == "ct", request.seed)
-    samples = [
-        Sample(
-            f"{path.relative_to(source).as_posix()}:{cut.index}",
-            _patient(path, source),
-            path,
-            partial(simulation.write, partial(_slice, cut, path, simulation.ct), path),
-        )
-        for path in volumes
-        for cut in cuts(path, options)
-    ]
-    return Dataset(samples, simulation.fields)
+    samples = []
+    for path in request.each("Reading headers", volumes):
+        name, patient = path.relative_to(source).as_posix(), _patient(path, source)
+        with request.guard(name, patient):
+            for cut in cuts(path, options):
+                write = partial(simulation.write, partial(_slice, cut, path, simulation.ct), path)
+                samples.append(Sample(f"{name}:{cut.index}", patient, path, write))
+    return split_by_folder(Dataset(samples, simulation.fields), source)
 
 
 def _patient(path: Path, source: Path) -> str:
-    top, *rest = path.relative_to(source).parts
-    return rest[-1] if rest and top.lower().startswith("images") else top
+    top = top_folder(path.relative_to(source))
+    return path.name if top.lower().startswith("images") else top
 
 
-def _volumes(source: Path, options: NiftiOptions) -> tuple[list[Path], str]:
+def _volumes(request: Request, options: NiftiOptions) -> tuple[list[Path], str]:
     """The images, without a Decathlon's masks, and the modality that the download states."""
+    source = request.source
     found = [path for path in files_under(source) if is_nifti(path)]
     listing = source / "dataset.json"
     images = [p for p in found if p.parent.name.lower() in ("imagestr", "imagests")] or found
@@ -132,8 +131,9 @@ def _volumes(source: Path, options: NiftiOptions) -> tuple[list[Path], str]:
         modality = str(named.get(str(options.channel or 0), "")).strip().lower()
     except (KeyError, TypeError, AttributeError):
         raise TaskError(f"{listing} is not a Decathlon's dataset.json. Fetch it again.") from None
-    if missing := next((path for path in listed if not path.is_file()), None):
-        raise TaskError(f"{missing} is listed in {listing} but missing. Complete the download.")
+    for path in (path for path in listed if not path.is_file()):
+        cause = f"{path} is listed in {listing} but missing. Complete the download."
+        request.reject(path.name, cause)
     return images, modality
 
 

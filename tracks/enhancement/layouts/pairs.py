@@ -16,12 +16,13 @@ from tracks.dataset import Dataset, Request, Sample
 from tracks.downloads import files_under
 from tracks.enhancement.arrays import read_given, write_pair
 from tracks.enhancement.layouts import dicom
-from tracks.enhancement.layouts.common import CT_RANGE, checked
+from tracks.enhancement.layouts.common import CT_RANGE, checked, top_folder
 from tracks.enhancement.layouts.nifti import SliceOptions, cuts, is_nifti, orientation, volume_shape
 from tracks.enhancement.pipeline import drift
 from tracks.enhancement.spec import MAX_SCALE, EnhancementSpec
 from tracks.errors import TaskError
 from tracks.images import SUFFIXES, dicom_header, is_dicom, read_pixels
+from tracks.split import split_by_folder
 
 
 class PairOptions(SliceOptions):
@@ -49,28 +50,36 @@ def read(request: Request) -> Dataset:
     inputs, references = (
         _files(request.source / name) for name in (options.input, options.reference)
     )
-    for key in sorted(inputs.keys() ^ references.keys()):
-        other = options.reference if key in inputs else options.input
-        raise TaskError(
-            f"{(inputs | references)[key]} has no file of the same name in {other}/. Add it, or "
-            "remove this one."
-        )
-    folder = request.source / options.reference
-    pairs = [
-        p for key in inputs for p in _pairs(key, inputs[key], references[key], folder, options)
-    ]
-    if not pairs:
-        return Dataset([])
-    fields = _range(pairs[0], options.data_range or request.fields.get("data_range"))
-    return paired(pairs, fields, options.max_drift, [])
+    folder, pairs = request.source / options.reference, []
+    for key in request.each("Reading headers", sorted(inputs.keys() | references.keys())):
+        with request.guard(key):
+            if key not in inputs or key not in references:
+                other = options.reference if key in inputs else options.input
+                raise TaskError(
+                    f"{inputs.get(key) or references[key]} has no file of the same name in "
+                    f"{other}/. Add it, or remove this one."
+                )
+            pairs += list(_pairs(key, inputs[key], references[key], folder, options))
+    given = options.data_range or request.fields.get("data_range")
+    dataset = paired(request, pairs, partial(_range, given=given), options.max_drift, [])
+    return split_by_folder(dataset, request.source / options.input)
 
 
 def paired(
-    pairs: list[Pair], fields: dict[str, Any], max_drift: float | None, notes: list[str]
+    request: Request,
+    pairs: list[Pair],
+    range_of: Callable[[Pair], dict[str, Any]],
+    max_drift: float | None,
+    notes: list[str],
 ) -> Dataset:
-    """The first pair gives the scale, and every pair must keep to it."""
-    degraded, clean = pairs[0].arrays()
-    fields = fields | {"scale": min(max(1, len(clean) // len(degraded)), MAX_SCALE)}
+    """The first pair that can be read gives the scale, and every pair must keep to it."""
+    for first in pairs:
+        with request.guard(first.name, first.patient):
+            degraded, clean = first.arrays()
+            break
+    else:
+        return Dataset([])
+    fields = range_of(first) | {"scale": min(max(1, len(clean) // len(degraded)), MAX_SCALE)}
     if max_drift:
         fields["max_drift"] = max_drift
     spec = EnhancementSpec(id="pairs", track="enhancement", **fields)
@@ -116,7 +125,7 @@ def _files(folder: Path) -> dict[str, Path]:
 def _pairs(
     key: str, degraded: Path, clean: Path, folder: Path, options: PairOptions
 ) -> Iterator[Pair]:
-    patient = key.split("/")[0]
+    patient = top_folder(Path(key))
     if is_nifti(degraded) != is_nifti(clean):
         raise TaskError(f"Only one of {degraded} and {clean} is NIfTI. Convert the other.")
     if not is_nifti(clean):

@@ -10,13 +10,9 @@ import numpy as np
 from tracks.dataset import Dataset, Request, Sample
 from tracks.downloads import require, staged_cases
 from tracks.errors import TaskError
-from tracks.segmentation.layouts.cases import (
-    MapOptions,
-    binary,
-    label_map_sample,
-    write_case,
-)
+from tracks.segmentation.layouts.cases import binary, write_case
 from tracks.segmentation.layouts.labels import by_value
+from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps
 from tracks.segmentation.layouts.volumes import read_volume
 
 _ORGAN_AND_LESION = {1: "organ", 2: "lesion"}
@@ -27,12 +23,8 @@ def read(request: Request) -> Dataset:
     options = request.parse_options(MapOptions)
     cases = staged_cases(request.source)
     if any((private / _MAP).exists() for _, private in cases):
-        labels = by_value(request)
-        samples = [
-            label_map_sample(public.name, [public / "t2w.nii.gz"], private / _MAP, labels, options)
-            for public, private in cases
-        ]
-        return Dataset(samples, labels.fields())
+        maps = [Mapped(own.name, [own / "t2w.nii.gz"], hidden / _MAP) for own, hidden in cases]
+        return read_maps(request, options, maps, Legend())
     labels = by_value(request, None if "labels" in request.fields else _ORGAN_AND_LESION)
     if list(labels.names) != [1, 2]:
         raise TaskError(
@@ -40,10 +32,11 @@ def read(request: Request) -> Dataset:
         )
     samples = []
     for public, private in cases:
-        image = require(public / "ct.nii.gz")
-        organ, lesion = (require(private / f"{name}.nii.gz") for name in ("organ", "lesion"))
-        write = partial(_write, image, organ, lesion, options.same_grid)
-        samples.append(Sample(public.name, public.name, image, write))
+        with request.guard(public.name):
+            image = require(public / "ct.nii.gz")
+            organ, lesion = (require(private / f"{name}.nii.gz") for name in ("organ", "lesion"))
+            write = partial(_write, image, organ, lesion, options.same_grid)
+            samples.append(Sample(public.name, public.name, image, write))
     note = "The authors' organ includes the lesion. Here a voxel has one label, so it does not."
     return Dataset(samples, labels.fields() | {"lesions": [2]}, [note])
 
@@ -52,6 +45,6 @@ def _write(
     path: Path, organ: Path, lesion: Path, same_grid: bool, public: Path, private: Path
 ) -> None:
     image = read_volume(path)
-    mask = binary(organ, image.grid, same_grid).astype(np.uint8)
-    mask[binary(lesion, image.grid, same_grid)] = 2
+    mask = binary(organ, image, same_grid).astype(np.uint8)
+    mask[binary(lesion, image, same_grid)] = 2
     write_case(public, private, image, mask)

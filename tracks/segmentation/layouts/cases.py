@@ -3,30 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-from pydantic import BeforeValidator
 
-from tracks.dataset import Sample
-from tracks.downloads import require
 from tracks.errors import TaskError
-from tracks.segmentation.grid import Array, Grid, reorientation
-from tracks.segmentation.layouts.labels import Labels
-from tracks.segmentation.layouts.volumes import Volume, as_grey, read_scan, read_volume
+from tracks.segmentation.grid import Array, Grid, Volume, reorientation
+from tracks.segmentation.layouts.volumes import as_grey, read_scan, read_volume
 from tracks.segmentation.nifti import write_nifti
 from tracks.segmentation.options import Options
 from tracks.segmentation.spec import IMAGE, MASK
 
-_WHOLE_WITHIN = 0.25
+WHOLE_WITHIN = 0.25
 """Wide enough for labels stored with a scale factor."""
-
-
-def _listed(value: object) -> object:
-    if isinstance(value, str):
-        return value.replace(",", " ").split()
-    return [value] if isinstance(value, int) else value
 
 
 class GridOptions(Options):
@@ -34,20 +24,15 @@ class GridOptions(Options):
     """Take a mask of the image's shape voxel for voxel, whatever its header says."""
 
 
-class MapOptions(GridOptions):
-    ignore: Annotated[tuple[int, ...], BeforeValidator(_listed)] = ()
-    """Values of the masks that become background."""
-
-
 def read_onto(
-    path: Path, grid: Grid, same_grid: bool, read: Callable[[Path], Volume] = read_volume
+    path: Path, image: Volume, same_grid: bool, read: Callable[[Path], Volume] = read_volume
 ) -> Array:
-    """The file's voxels, flipped and swapped onto `grid`."""
-    volume = read(path)
+    """The file's voxels, flipped and swapped onto the image's grid."""
+    volume, grid = read(path), image.grid
     voxels = as_grey(volume.voxels)
     if voxels.ndim > 3:
         raise TaskError(f"{path} has colours or layers. Save it with one number for each voxel.")
-    if same_grid and volume.grid.shape == grid.shape:
+    if (same_grid or (image.raster and not volume.placed)) and volume.grid.shape == grid.shape:
         return voxels
     turn = reorientation(volume.grid, grid)
     if turn is None:
@@ -63,45 +48,8 @@ def read_channels(paths: Sequence[Path], same_grid: bool) -> Volume:
     first = read_scan(paths[0])
     if len(paths) == 1:
         return first
-    others = [read_onto(path, first.grid, same_grid, read_scan) for path in paths[1:]]
-    return Volume(np.stack([first.voxels, *others], axis=-1), first.grid)
-
-
-def label_map_sample(
-    name: str,
-    images: Sequence[Path],
-    mask: Path,
-    labels: Labels[int],
-    options: MapOptions,
-    patient: str | None = None,
-    test: bool | None = None,
-) -> Sample:
-    for path in (*images, mask):
-        require(path)
-
-    def write(public: Path, private: Path) -> None:
-        image = read_channels(images, options.same_grid)
-        values = read_onto(mask, image.grid, options.same_grid)
-        write_case(public, private, image, _relabel(values, mask, labels, options.ignore))
-
-    return Sample(name, patient or name, images[0], write, test)
-
-
-def _relabel(values: Array, path: Path, labels: Labels[int], ignore: Sequence[int]) -> Array:
-    inside = values != 0
-    found, where = np.unique(values[inside], return_inverse=True)
-    label_of = {0: 0, **labels.label_of, **dict.fromkeys(ignore, 0)}
-    for value in found.tolist():
-        if not np.isfinite(value) or abs(value - round(value)) > _WHOLE_WITHIN:
-            raise TaskError(f"{path} holds {value:g}, so it is not a label map. Check the file.")
-        if round(value) not in label_of:
-            raise TaskError(
-                f"{path} holds the value {value:g}, which has no label. Name it in --labels, or "
-                f"make it background with --set ignore={value:g}."
-            )
-    mask = np.zeros(values.shape, np.min_scalar_type(max(labels.names)))
-    mask[inside] = np.array([label_of[round(v)] for v in found.tolist()], mask.dtype)[where]
-    return mask
+    others = [read_onto(path, first, same_grid, read_scan) for path in paths[1:]]
+    return replace(first, voxels=np.stack([as_grey(first.voxels), *others], axis=-1))
 
 
 def combine(grid: Grid, structures: Iterable[tuple[int, Array]], top: int) -> Array:
@@ -117,12 +65,12 @@ def combine(grid: Grid, structures: Iterable[tuple[int, Array]], top: int) -> Ar
     return mask
 
 
-def binary(path: Path, grid: Grid, same_grid: bool) -> Array:
+def binary(path: Path, image: Volume, same_grid: bool) -> Array:
     """A file that holds one structure, as 1 or as any other single value."""
-    values = read_onto(path, grid, same_grid)
-    inside: Array = ~(np.abs(values) <= _WHOLE_WITHIN) if values.dtype.kind == "f" else values != 0
+    values = read_onto(path, image, same_grid)
+    inside: Array = ~(np.abs(values) <= WHOLE_WITHIN) if values.dtype.kind == "f" else values != 0
     held = values[inside].astype(np.float32)
-    if len(held) and not np.ptp(held) <= _WHOLE_WITHIN:
+    if len(held) and not np.ptp(held) <= WHOLE_WITHIN:
         raise TaskError(f"{path} holds several values, so it is not one structure. Check the file.")
     return inside
 
@@ -136,6 +84,8 @@ def _compact(voxels: Array) -> Array:
     """CT is often stored as floats. As int16 it loses nothing, and loads far quicker."""
     if voxels.dtype.kind == "b":
         return voxels.astype(np.uint8)
+    if voxels.dtype == np.float16:  # NIfTI lacks it
+        voxels = voxels.astype(np.float32)
     if voxels.dtype.itemsize > 2:
         with np.errstate(invalid="ignore"):
             small = voxels.astype(np.int16)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tracks.dataset import Dataset, Request
 from tracks.errors import TaskError
-from tracks.segmentation.layouts.cases import MapOptions, label_map_sample
-from tracks.segmentation.layouts.labels import by_value
+from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps
 from tracks.segmentation.layouts.patterns import find_root
 from tracks.text import fold_keys, read_object
 
@@ -41,13 +41,13 @@ def check_count(path: Path, index: dict[str, Any], found: int) -> None:
         )
 
 
-def _paths(path: Path, number: int, entry: object) -> tuple[Path, Path]:
-    """Of one training case's image and its mask."""
+def _paths(path: Path, place: str, entry: object) -> tuple[Path, Path]:
+    """Of one case's image and its mask."""
     try:
         fields = fold_keys(entry)
         image, mask = (fields[key].strip().replace("\\", "/") for key in ("image", "label"))
     except (ValueError, KeyError, AttributeError):
-        raise TaskError(f"{path}: training case {number} needs an `image` and a `label`.") from None
+        raise TaskError(f"{path}: {place} needs an `image` and a `label`.") from None
     return path.parent / image, path.parent / mask
 
 
@@ -56,11 +56,17 @@ def read(request: Request) -> Dataset:
     path, index = read_index(request.source)
     if not isinstance(index.get("training"), list):
         raise TaskError(f"{path} has no list `training`. For nnU-Net's form, use --layout nnunet.")
-    labels = by_value(request, index["labels"], path)
-    samples = []
-    for number, entry in enumerate(index["training"], 1):
-        image, mask = _paths(path, number, entry)
-        name = image.name.removesuffix(".gz").rpartition(".")[0]
-        samples.append(label_map_sample(name, [image], mask, labels, options))
-    check_count(path, index, len(samples))
-    return Dataset(samples, labels.fields() | {"channels": channel_names(path, index)})
+    # The challenge's own `test` lists images alone. MONAI's data lists may add their labels.
+    tests = index["test"] if isinstance(index.get("test"), list) else []
+    tests = tests if all(isinstance(e, dict) and e.get("label") for e in tests) else []
+    cases = []
+    for part, entries in (("training", index["training"]), ("test", tests)):
+        for number, entry in enumerate(entries, 1):
+            image, mask = _paths(path, f"{part} case {number}", entry)
+            name = image.name.removesuffix(".gz").rpartition(".")[0]
+            cases.append(Mapped(name, [image], mask, test=part == "test" if tests else None))
+    check_count(path, index, len(index["training"]))
+    dataset = read_maps(request, options, cases, Legend(path, index["labels"]))
+    notes = [f"Only the cases under `test` in {path.name} are scored."] if tests else []
+    fields = {**dataset.fields, "channels": channel_names(path, index)}
+    return replace(dataset, fields=fields, notes=[*notes, *dataset.notes])

@@ -1,10 +1,9 @@
-"""The three kinds of file that outline structures on a DICOM series."""
+"""The two kinds of DICOM file that outline structures: RTSTRUCT and SEG."""
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections.abc import Callable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,18 +11,19 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from skimage.draw import polygon
 
 from tracks.errors import TaskError
-from tracks.segmentation.grid import Array, Grid
-from tracks.segmentation.layouts.dicom_series import from_highdicom
+from tracks.images import require_decoder
+from tracks.segmentation.grid import LPS_TO_RAS, Array, Volume
+from tracks.segmentation.layouts.contours import fill, is_traced
+from tracks.segmentation.layouts.dicom_series import anchor, from_highdicom, highdicom, is_placed
 from tracks.segmentation.layouts.labels import fold
-from tracks.segmentation.layouts.volumes import LPS_TO_RAS, Volume, extra, read_volume
+from tracks.segmentation.layouts.slicer import ON_VOXEL, Structures, paste
 
-_ON_SLICE = 0.25
-"""In voxels: how far a contour or a segment may lie from the image's own planes."""
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
-Structures = Iterator[tuple[str, Array]]
+_XOR = "CLOSEDPLANAR_XOR"
+_CLOSED = ("CLOSED_PLANAR", _XOR)
+_FARTHEST = 1e6
+"""In pixels. It bounds the work for one edge."""
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,12 @@ class MaskFile:
     path: Path
     kind: str
     names: tuple[str, ...]
-    read: Callable[[Grid, Collection[str]], Structures]
-    """The structures of these folded names, each as a boolean mask on the grid."""
+    read: Callable[[Volume, str, Collection[str]], Structures]
+    """Given the image, its first file's UID and the folded names that are wanted."""
     series: frozenset[str] = frozenset()
     images: frozenset[str] = frozenset()
     frames_of_reference: frozenset[str] = frozenset()
+    patient: str = ""
 
 
 def dicom_mask_file(path: Path, header: Any) -> MaskFile:
@@ -43,11 +44,13 @@ def dicom_mask_file(path: Path, header: Any) -> MaskFile:
         frames = header.get("ReferencedFrameOfReferenceSequence", ())
         studies = _items(frames, "RTReferencedStudySequence")
         series = _items(studies, "RTReferencedSeriesSequence")
-        images = _items(series, "ContourImageSequence")
-        names, read = [name for name, _ in _contoured(header)], _read_contours
+        regions = _contoured(header)
+        contours = [contour for _, closed in regions for contour in closed]
+        images = _items(series, "ContourImageSequence") or _items(contours, "ContourImageSequence")
+        names, read = [name for name, _ in regions], _read_contours
     else:
         frames, series = [header], header.get("ReferencedSeriesSequence", ())
-        images = _items(series, "ReferencedInstanceSequence")
+        images = _items(series, "ReferencedInstanceSequence") or _sources(header)
         names, read = list(_segments(header).values()), _read_segments
     return MaskFile(
         path,
@@ -57,110 +60,109 @@ def dicom_mask_file(path: Path, header: Any) -> MaskFile:
         _uids(series, "SeriesInstanceUID"),
         _uids(images, "ReferencedSOPInstanceUID"),
         _uids(frames, "FrameOfReferenceUID"),
+        str(header.get("PatientID", "")),
     )
 
 
 def _items(parents: Any, sequence: str) -> list[Any]:
-    return [item for parent in parents for item in parent.get(sequence, ())]
+    return [item for parent in parents for item in parent.get(sequence) or ()]
 
 
 def _uids(items: Any, key: str) -> frozenset[str]:
     return frozenset(str(item.get(key)) for item in items if item.get(key))
 
 
+def _sources(dataset: Any) -> list[Any]:
+    frames = dataset.get("PerFrameFunctionalGroupsSequence", ())
+    return _items(_items(frames, "DerivationImageSequence"), "SourceImageSequence")
+
+
 def _contoured(dataset: Any) -> list[tuple[str, list[Any]]]:
     """The regions that have closed contours; the others are points, or were never drawn."""
-    names = {roi.ROINumber: str(roi.ROIName) for roi in dataset.StructureSetROISequence}
+    listed = dataset.get("StructureSetROISequence", ())
+    names = {roi.ROINumber: str(roi.get("ROIName") or "") for roi in listed}
     regions = []
-    for roi in dataset.ROIContourSequence:
-        closed = [c for c in roi.get("ContourSequence", ()) if c.ContourGeometricType in _CLOSED]
-        if closed:
+    for roi in dataset.get("ROIContourSequence", ()):
+        contours = _items([roi], "ContourSequence")
+        if closed := [c for c in contours if c.ContourGeometricType in _CLOSED]:
             number = roi.ReferencedROINumber
             regions.append((names[number] or f"region {number}", closed))
     return regions
 
 
-def _read_contours(path: Path, grid: Grid, wanted: Collection[str]) -> Structures:
-    """A voxel is inside if its centre is, and a contour inside another is a hole."""
+def _read_contours(path: Path, image: Volume, uid: str, wanted: Collection[str]) -> Structures:
+    if not image.placed:
+        raise TaskError(f"{path} has contours in mm, but its image has no position. Export a SEG.")
+    dataset, grid = pydicom.dcmread(path, force=True), image.grid
     to_voxels = np.linalg.inv(grid.affine) @ LPS_TO_RAS
-    for name, contours in _contoured(pydicom.dcmread(path, force=True)):
+    regions = _contoured(dataset)
+
+    def in_voxels(contours: Sequence[Any]) -> list[Array]:
+        drawn = [np.array(c.ContourData, float).reshape(-1, 3) for c in contours if c.ContourData]
+        return [points @ to_voxels[:3, :3].T + to_voxels[:3, 3] for points in drawn]
+
+    ratio = grid.spacing[0] / grid.spacing[1]
+    if dataset.get("ManufacturerModelName") == "rt-utils" and abs(ratio - 1) > 1e-6:
+        # Up to 1.2.7 it exchanges a pixel's two sides. It always traces, which tells the versions.
+        undo = np.diag([ratio, 1 / ratio, 1, 1])
+        outlines = (points for _, contours in regions for points in in_voxels(contours))
+        if all(is_traced(points[:, :2] @ undo[:2, :2]) for points in outlines):
+            to_voxels = undo @ to_voxels
+    for name, contours in regions:
         if fold(name) not in wanted:
             continue
-        inside = np.zeros(grid.shape, bool, order="F")
-        for contour in contours:
-            points = np.array(contour.ContourData, dtype=float).reshape(-1, 3)
-            x, y, z = (points @ to_voxels[:3, :3].T + to_voxels[:3, 3]).T
-            plane = round(z.mean())
-            if np.abs(z - plane).max() > _ON_SLICE or not 0 <= plane < grid.shape[2]:
+        planes = defaultdict(list)
+        for points in in_voxels(contours):
+            plane = round(points[:, 2].mean()) if np.abs(points).max() < _FARTHEST else -1
+            if np.abs(points[:, 2] - plane).max() > ON_VOXEL or not 0 <= plane < grid.shape[2]:
                 raise TaskError(
                     f"{path}: a contour of {name!r} lies on no slice of its series. Download any "
                     "slices that are missing, or export the structures on this series."
                 )
-            inside[(*polygon(x, y, grid.shape[:2]), plane)] ^= True
+            planes[plane].append(points[:, :2])
+        xor = any(contour.ContourGeometricType == _XOR for contour in contours)
+        inside = np.zeros(grid.shape, bool, order="F")
+        for plane, closed in planes.items():
+            inside[:, :, plane] = fill(closed, grid.shape[:2], xor)
         yield name, inside
 
 
 def _segments(dataset: Any) -> dict[int, str]:
-    """In a label map, segment 0 is the background."""
-    segments = dataset.SegmentSequence
-    return {int(s.SegmentNumber): str(s.SegmentLabel) for s in segments if s.SegmentNumber}
+    """In a label map, segment 0 is the background, unless another is named as the padding."""
+    background = dataset.get("PixelPaddingValue", 0)
+    labels = {int(s.SegmentNumber): s.get("SegmentLabel") for s in dataset.SegmentSequence}
+    return {n: str(label or f"segment {n}") for n, label in labels.items() if n != background}
 
 
-def _read_segments(path: Path, grid: Grid, wanted: Collection[str]) -> Structures:
+def _read_segments(path: Path, image: Volume, uid: str, wanted: Collection[str]) -> Structures:
     try:
         dataset = pydicom.dcmread(path, force=True)
-        for measures in _items(dataset.SharedFunctionalGroupsSequence, "PixelMeasuresSequence"):
-            # Without it, the gaps between the slices that hold a segment would set the spacing.
-            measures.SpacingBetweenSlices = measures.get("SpacingBetweenSlices") or round(
-                grid.spacing[2], 6
-            )
-        dataset = extra("highdicom").seg.Segmentation.from_dataset(dataset, copy=False)
+        require_decoder(dataset, path)
+        by_position = image.placed and is_placed(dataset)
+        if by_position:
+            shared = anchor(dataset).SharedFunctionalGroupsSequence
+            for measures in _items(shared, "PixelMeasuresSequence"):
+                # Or the gaps between the slices that hold a segment would set the spacing.
+                measures.SpacingBetweenSlices = round(image.grid.spacing[2], 6)
+        dataset = highdicom().seg.Segmentation.from_dataset(dataset, copy=False)
         for number, name in _segments(dataset).items():
-            if fold(name) in wanted:
+            if fold(name) in wanted and by_position:
                 part = from_highdicom(dataset.get_volume(segment_numbers=[number], rtol=0.05))
-                yield name, _paste(Volume(part.voxels[..., 0] >= 0.5, part.grid), grid, path)
+                yield name, paste(Volume(part.voxels[..., 0] >= 0.5, part.grid), image.grid, path)
+            elif fold(name) in wanted:
+                yield name, _on_picture(path, dataset, number, image, uid)
     except (ValueError, RuntimeError, AttributeError, KeyError) as error:
         raise TaskError(f"Cannot read the segments of {path}: {error}. Export it again.") from None
 
 
-def nrrd_mask_file(path: Path) -> MaskFile | None:
-    """None for an NRRD file that is no Slicer segmentation."""
-    nrrd = extra("nrrd")
-    try:
-        header = nrrd.read_header(str(path))
-    except (nrrd.NRRDError, StopIteration, ValueError) as error:
-        raise TaskError(f"Cannot read {path}: {error}. Save it again.") from None
-    segments = []
-    for key, name in header.items():
-        if match := re.fullmatch(r"Segment(\d+)_Name", key):
-            # Slicer before 4.11 wrote one layer per segment, and neither of these keys.
-            layer = int(header.get(f"Segment{match[1]}_Layer", match[1]))
-            segments.append((name, layer, int(header.get(f"Segment{match[1]}_LabelValue", 1))))
-
-    def read(grid: Grid, wanted: Collection[str]) -> Structures:
-        volume = read_volume(path)
-        layers = volume.voxels.reshape(*volume.grid.shape, -1)
-        for name, layer, value in segments:
-            if fold(name) in wanted:
-                yield name, _paste(Volume(layers[..., layer] == value, volume.grid), grid, path)
-
-    return MaskFile(path, "nrrd", tuple(s[0] for s in segments), read) if segments else None
-
-
-def _paste(part: Volume, grid: Grid, path: Path) -> Array:
-    """A mask that may be cropped, flipped or transposed, on the whole grid, never resampled."""
-    between = (np.linalg.inv(grid.affine) @ part.grid.affine)[:3]
-    last = np.array(part.grid.shape) - 1
-    steps = np.rint(between).astype(int)
-    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n) for n in last))])
-    unit_steps = (np.abs(steps[:, :3]).sum(axis=0) == 1)[last > 0].all()
-    index = steps[:, :3] @ np.array(np.nonzero(part.voxels)) + steps[:, 3:]
-    within = ((index >= 0) & (index < np.array(grid.shape)[:, None])).all()
-    if not (unit_steps and within and np.abs(corners @ (between - steps).T).max() <= _ON_SLICE):
-        raise TaskError(
-            f"{path} does not lie on the voxels of its series. Download any slices that are "
-            "missing, or export it with that series as its reference."
-        )
-    inside = np.zeros(grid.shape, bool, order="F")
-    inside[tuple(index)] = True
+def _on_picture(path: Path, dataset: Any, number: int, image: Volume, uid: str) -> Array:
+    if (dataset.Columns, dataset.Rows, 1) != image.grid.shape:
+        raise TaskError(f"{path} has no position, nor its image's size. Export it on that image.")
+    frames = dataset.get_pixels_by_source_instance(
+        [uid],
+        segment_numbers=[number],
+        ignore_spatial_locations=True,
+        assert_missing_frames_are_empty=True,
+    )
+    inside: Array = frames[..., 0].T >= 0.5
     return inside

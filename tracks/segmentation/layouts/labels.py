@@ -80,7 +80,11 @@ def by_name(request: Request, found: Sequence[str]) -> Labels[str]:
     """For named structures: `--labels`, else the definition's, else all that were `found`."""
     wanted = request.labels or tuple(request.fields.get("labels", {}).values())
     pairs = [(key or name, name) for key, _, name in (entry.rpartition("=") for entry in wanted)]
-    pairs = pairs or [(name, name) for name in sorted(found, key=fold)]
+    found = list(dict.fromkeys(found))
+    drawn = [name for name in sorted(found, key=fold) if fold(name) != "background"]
+    pairs = pairs or [(name, name) for name in drawn]
+    if not pairs:
+        raise TaskError(f"{request.source} names no structure, so there is nothing to find.")
     labels: Labels[str] = Labels({}, {})
     number_of: dict[str, int] = {}
     for key, name in pairs:

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tracks.dataset import Dataset, Request
 from tracks.errors import TaskError
-from tracks.segmentation.layouts.cases import MapOptions, label_map_sample
 from tracks.segmentation.layouts.decathlon import channel_names, check_count, read_index
-from tracks.segmentation.layouts.labels import by_value
+from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps
 from tracks.segmentation.layouts.patterns import expected, find
-
-_ONE_FILE_ENDINGS = (".png", ".bmp")
-"""Their colour channels share one file."""
+from tracks.segmentation.layouts.volumes import PICTURES
 
 
 def read(request: Request) -> Dataset:
     options = request.parse_options(MapOptions)
     path, index = read_index(request.source)
-    labels = by_value(request, {} if request.labels else _by_value(path, index["labels"]), path)
+    legend = Legend(path, {} if request.labels else _by_value(path, index["labels"]))
     root, ending = path.parent, str(index.get("file_ending", ".nii.gz")).strip()
     channels = channel_names(path, index)
     has_test = bool(find(root, "labelsTs/{case}" + ending))
-    samples = []
+    cases = []
     for part in ("Tr", "Ts") if has_test else ("Tr",):
         patterns = [f"images{part}/{{case}}_{n:04}{ending}" for n in range(len(channels) or 1)]
         if unnamed := find(root, f"images{part}/{{case}}_{len(patterns):04}{ending}"):
             raise TaskError(
                 f"{min(unnamed.values())} is a channel that {path} lacks. Add it there."
             )
-        if ending in _ONE_FILE_ENDINGS and not find(root, patterns[-1]):
+        if ending.lower() in PICTURES and not find(root, patterns[-1]):  # colours share one file
             patterns = patterns[:1]
         found = {p: find(root, p) for p in (*patterns, f"labels{part}/{{case}}{ending}")}
         keys = sorted(set().union(*found.values()))
@@ -39,11 +37,14 @@ def read(request: Request) -> Dataset:
                 files.get(key) or expected(root, p, *key) for p, files in found.items()
             )
             test = part == "Ts" if has_test else None
-            samples.append(label_map_sample(key[0], images, mask, labels, options, test=test))
+            cases.append(Mapped(key[0], images, mask, test=test))
         if part == "Tr":
-            check_count(path, index, len(keys))
+            with request.guard(path.name):
+                check_count(path, index, len(keys))
     notes = ["Only the cases of labelsTs are scored."] if has_test else []
-    return Dataset(samples, labels.fields() | {"channels": channels}, notes)
+    dataset = read_maps(request, options, cases, legend)
+    fields = {**dataset.fields, "channels": channels}
+    return replace(dataset, fields=fields, notes=[*notes, *dataset.notes])
 
 
 def _by_value(path: Path, labels: dict[str, Any]) -> dict[Any, Any]:

@@ -14,6 +14,7 @@ from tracks.segmentation.layouts.cases import GridOptions, binary, combine, writ
 from tracks.segmentation.layouts.labels import Labels, by_name, fold
 from tracks.segmentation.layouts.patterns import expected, find, find_root
 from tracks.segmentation.layouts.volumes import read_scan, read_volume
+from tracks.split import split_by_folder
 from tracks.text import read_table
 
 _SPLITS = "meta.csv"
@@ -43,17 +44,20 @@ def read(request: Request) -> Dataset:
 
     cases = sorted(images.keys() | masks.keys())
     is_test = _test_split(root / _SPLITS, cases)
-    samples = []
-    for case in cases:
-        image = require(images.get(case) or expected(root, options.image, case))
-        files = {name: mask_of(case, name) for name in labels.label_of}
-        if not options.having or _shown(mask_of(case, fold(options.having))):
-            write = partial(_write, image, files, labels, options.same_grid)
-            samples.append(Sample(case, case, image, write, is_test.get(case)))
+    samples, without = [], 0
+    for case in request.each("Finding masks", cases):
+        with request.guard(case):
+            image = require(images.get(case) or expected(root, options.image, case))
+            files = {name: mask_of(case, name) for name in labels.label_of}
+            if not options.having or _shown(mask_of(case, fold(options.having))):
+                write = partial(_write, image, files, labels, options.same_grid)
+                samples.append(Sample(case, case, image, write, is_test.get(case)))
+            else:
+                without += 1
     notes = [f"Only the test cases of {_SPLITS} are scored."] if is_test else []
-    if len(samples) < len(cases):
-        notes.append(f"Left out {len(cases) - len(samples)} cases without {options.having}.")
-    return Dataset(samples, labels.fields(), notes)
+    if without:
+        notes.append(f"Left out {without} cases without {options.having}.")
+    return split_by_folder(Dataset(samples, labels.fields(), notes), root)
 
 
 def _shown(path: Path) -> bool:
@@ -83,6 +87,6 @@ def _write(
 ) -> None:
     image = read_scan(path)
     structures = (
-        (labels.label_of[name], binary(mask, image.grid, same_grid)) for name, mask in masks.items()
+        (labels.label_of[name], binary(mask, image, same_grid)) for name, mask in masks.items()
     )
     write_case(public, private, image, combine(image.grid, structures, max(labels.names)))
