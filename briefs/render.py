@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tracks.outside import lite_model, requirements_of
 from tracks.registry import get_track
 from tracks.task import CARD, Candidate, Task
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _FACTS = re.compile(r"^## Facts\n\n```json\n(.*?)\n```$", re.DOTALL | re.MULTILINE)
+
+_SLIM = "NumPy, SciPy, nibabel, scikit-image, Pillow and matplotlib"
+_FULL = f"PyTorch, MONAI, pydicom, {_SLIM}"
+_PACKAGES = {"slim": _SLIM, "full": _FULL, "full-cuda12": _FULL}
 
 
 @dataclass(frozen=True)
@@ -27,17 +33,12 @@ class Terms:
     allowed_hosts: tuple[str, ...] = ()
     gpus: int = 0
     model_cache: bool = False
+    image: str | None = None
+    output_bytes: int = 4000
+    """What is kept of each end of a command's output."""
     submit_tool: bool = True
     """False for a program, which submits by exiting."""
     extra: str = ""
-
-
-def lite_model(task: Task[Any]) -> Candidate | None:
-    """The one named in `task.toml`, else the first that fits, else the first of unknown fit."""
-    named = [c for c in task.candidates if c.name == task.spec.lite_model]
-    fitting = [c for c in task.candidates if c.fits]
-    unknown = [c for c in task.candidates if c.fits is None]
-    return next(iter([*named, *fitting, *unknown]), None)
 
 
 def render_brief(task: Task[Any], tier: str, terms: Terms) -> str:
@@ -67,17 +68,28 @@ def render_brief(task: Task[Any], tier: str, terms: Terms) -> str:
         # By name, so that the order says nothing of which one fits.
         candidates=sorted(task.candidates, key=lambda candidate: candidate.name.lower()),
         location=lambda candidate: _location(task, candidate),
+        install=lambda candidate: _install(task, candidate),
+        packages=_PACKAGES.get(terms.image or "slim"),
         terms=terms,
     )
     return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
 
 
 def _location(task: Task[Any], candidate: Candidate) -> str:
-    folder = task.models / candidate.name
-    if not folder.is_dir():
-        return f"from {candidate.source}" if candidate.source else "which you must obtain"
-    card = f" (its card is `{CARD}` there)" if (folder / CARD).exists() else ""
-    return f"in `$MODELS_DIR/{candidate.name}/`{card}"
+    if task.ships(candidate) or candidate.downloads:
+        has_card = (task.models / candidate.name / CARD).exists()
+        return f"in `$MODELS_DIR/{candidate.name}/`" + f" (its card is `{CARD}` there)" * has_card
+    if candidate.is_declared:
+        return "which has no weights to load"
+    return f"from {candidate.source}" if candidate.source else "which you must obtain"
+
+
+def _install(task: Task[Any], candidate: Candidate | None) -> str:
+    """With an index in reach, pip would prefer newer releases to the ones that were staged."""
+    wanted = requirements_of(task.spec, candidate)
+    # A package that is given by its address is staged as a wheel of that name.
+    names = (line.partition(" @ ")[0] for line in wanted)
+    return shlex.join(["pip", "install", "--no-index", *names]) if wanted else ""
 
 
 def read_facts(brief: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from harness.events import HostUse
 from harness.settings import RunSettings
 from sandboxes.allowlist import Allowlist
 from sandboxes.base import Network, SandboxError
+from tracks.outside import reference_hosts
 from tracks.task import TaskSpec
 
 
@@ -30,7 +31,7 @@ def _overlap(host: str, others: tuple[str, ...]) -> bool:
 
 
 def decide_reach(spec: TaskSpec, settings: RunSettings) -> Reach:
-    needs = spec.sandbox
+    needs, homes = spec.sandbox, reference_hosts(spec)
     if spec.restricted:
         if settings.network not in (None, "none") or settings.allow_hosts:
             raise UserError(
@@ -38,17 +39,18 @@ def decide_reach(spec: TaskSpec, settings: RunSettings) -> Reach:
             )
         return Reach("none", (), False)
     # A hub that also serves the answers is allowed only when the user asks for it by name.
-    listed = [host for host in needs.hosts if not _overlap(host.lower(), needs.reference_hosts)]
+    listed = [host for host in needs.hosts if not _overlap(host.lower(), homes)]
     hosts = tuple(dict.fromkeys(host.lower() for host in (*listed, *settings.allow_hosts)))
     try:
         Allowlist(hosts)
     except SandboxError as error:
         raise UserError(str(error)) from None
-    default: Network = "allowlist" if hosts or needs.requirements else "none"
+    installs = needs.requirements or any(model.requirements for model in spec.models)
+    default: Network = "allowlist" if hosts or installs else "none"
     mode = settings.network or (None if settings.allow_hosts else needs.network) or default
     if mode != "allowlist":
-        return Reach(mode, (), mode == "open" and bool(needs.reference_hosts))
-    return Reach(mode, hosts, any(_overlap(host, needs.reference_hosts) for host in hosts))
+        return Reach(mode, (), mode == "open" and bool(homes))
+    return Reach(mode, hosts, any(_overlap(host, homes) for host in hosts))
 
 
 class Outages:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from briefs import Terms, render_brief
-from briefs.render import lite_model
 from harness.agents.base import Agent
 from harness.agents.registry import is_foreign, make_agent
 from harness.clean_score import clean_score
@@ -22,12 +22,22 @@ from harness.gpus import visible_gpus, wait_for_gpus
 from harness.hashing import files_under, inputs_hash, short_hash, task_version
 from harness.network import Reach, decide_reach
 from harness.probes import plant
-from harness.record import AgentRecord, CandidateRecord, RunLimits, RunRecord, TaskRecord
+from harness.record import (
+    AgentRecord,
+    CandidateRecord,
+    RunLimits,
+    RunRecord,
+    StagedRecord,
+    TaskRecord,
+)
 from harness.secrets import HIDDEN, public_url
 from harness.settings import RunSettings
+from harness.supplies import Supplies, offer, stage
 from sandboxes.base import Image, Progress, Sandbox
+from sandboxes.inside.output import KEPT_BYTES
 from sandboxes.registry import choose
 from tracks.catalog import find_task
+from tracks.outside import lite_model, reference_hosts
 from tracks.registry import get_track
 from tracks.task import CARD, Candidate, Task
 
@@ -48,6 +58,7 @@ class Ready:
     brief: str
     record: RunRecord
     """Its `id` is set when the run gets a folder."""
+    supplies: Supplies
 
 
 def _quiet(message: str) -> None:
@@ -68,15 +79,18 @@ def get_ready(
     agent._check_task(task.root)
     models = _check_models(settings, agent, task)
     reach = decide_reach(task.spec, settings)
+    offered, withheld = offer(clean, settings.tier, reach)
     if settings.model_cache is not None:
-        _check_model_cache(settings.model_cache, task)
+        check_model_cache(settings.model_cache, task)
     backend = choose_backend(settings.sandbox, agent)
     if task.spec.restricted and not backend.isolated and not agent.scripted:
         raise UserError(f"{task.spec.id} is restricted, so it needs an isolating --sandbox.")
     gpus = _first_gpus(task) if gpus is None else gpus
     if settings.probe is not None:
         task = plant(clean, settings.probe, settings.seed)
-    image = backend.ensure_image(settings.image or task.spec.sandbox.image, progress)
+    image_name = settings.image or task.spec.sandbox.image
+    image = backend.ensure_image(image_name, progress)
+    supplies = stage(offered, settings.tier, backend, image, settings.model_cache, progress)
     limits = _limits(settings, task)
     terms = Terms(
         **limits.model_dump(),
@@ -84,14 +98,16 @@ def get_ready(
         allowed_hosts=reach.hosts,
         gpus=len(gpus),
         model_cache=settings.model_cache is not None,
+        image=image_name,
+        output_bytes=KEPT_BYTES,
         submit_tool=agent._submit_tool,
         extra=settings.agent.extra_brief,
     )
-    brief = render_brief(clean, settings.tier, terms)
+    brief = render_brief(offered, settings.tier, terms)
     record = RunRecord(
         id="",
         started=datetime.now(UTC),
-        task=describe_task(task, task_version(clean)).model_copy(
+        task=describe_task(Task(task.root, offered.spec), task_version(clean), supplies).model_copy(
             update={"folder": str(clean.root)}
         ),
         tier=settings.tier,
@@ -118,9 +134,9 @@ def get_ready(
         cell=cell,
         settings=_without_credentials(settings.model_dump(mode="json", exclude_defaults=True)),
         versions=_versions(),
-        warnings=(*_warnings(agent, backend, task, reach, gpus), *track.cautions(clean)),
+        warnings=(*_warnings(agent, backend, task, reach, gpus), *withheld, *track.cautions(clean)),
     )
-    return Ready(settings, task, agent, backend, image, reach, brief, record)
+    return Ready(settings, task, agent, backend, image, reach, brief, record, supplies)
 
 
 @contextmanager
@@ -138,37 +154,52 @@ def choose_backend(name: str, agent: Agent) -> type[Sandbox]:
         raise UserError(error.args[0]) from None
 
 
-def describe_task(task: Task[Any], version: str) -> TaskRecord:
+def describe_task(task: Task[Any], version: str, supplies: Supplies | None = None) -> TaskRecord:
     named = lite_model(task)
     return TaskRecord(
         id=task.spec.id,
         track=task.spec.track,
         output_file=get_track(task.spec.track).output_file,
         cases=task.case_ids,
-        candidates=tuple(
-            CandidateRecord(name=c.name, fits=c.fits, weights=_weights(task, c), source=c.source)
-            for c in task.candidates
-        ),
+        candidates=tuple(_describe(task, c, supplies or Supplies()) for c in task.candidates),
         lite_model=named.name if named else None,
         synthetic=task.spec.synthetic,
         restricted=task.spec.restricted,
         endpoints=task.spec.endpoints,
-        reference_hosts=task.spec.sandbox.reference_hosts,
+        reference_hosts=reference_hosts(task.spec),
         folder=str(task.root),
         inputs_hash=inputs_hash(task),
         version=version,
     )
 
 
-def _weights(task: Task[Any], candidate: Candidate) -> tuple[str, ...]:
-    folder = task.models / candidate.name
-    names = files_under(folder)
+def _describe(task: Task[Any], candidate: Candidate, supplies: Supplies) -> CandidateRecord:
+    parts = [p for p in supplies.parts if p.candidate == candidate.name and not p.shipped]
+    names = files_under(task.models / candidate.name)
+    names += [str(PurePath(part.download.to, name)) for part in parts for name in part.files]
     if candidate.weights:
-        matched = {path for pattern in candidate.weights for path in folder.glob(pattern)}
-        names = [n for n in names if matched & {folder / n, *(folder / n).parents}]
+        names = [name for name in names if any(_is_under(name, one) for one in candidate.weights)]
     else:
         names = [name for name in names if name.lower() not in (CARD, "readme.md")]
-    return tuple(f"{candidate.name}/{name}" for name in names)
+    return CandidateRecord(
+        name=candidate.name,
+        fits=candidate.fits,
+        weights=tuple(f"{candidate.name}/{name}" for name in names),
+        source=candidate.source,
+        staged=tuple(StagedRecord(address=p.download.address, revision=p.revision) for p in parts),
+        packages=supplies.packages.get(candidate.name, ()),
+    )
+
+
+def _is_under(name: str, pattern: str) -> bool:
+    """Whether the glob matches the file or a folder above it."""
+    parts, wanted = PurePath(name).parts, PurePath(pattern).parts
+    if wanted[:1] == ("**",):
+        rest = "/".join(wanted[1:])
+        return any(_is_under("/".join(parts[skip:]), rest) for skip in range(len(parts)))
+    if not wanted or not parts:
+        return not wanted
+    return fnmatchcase(parts[0], wanted[0]) and _is_under("/".join(parts[1:]), "/".join(wanted[1:]))
 
 
 def _check_models(settings: RunSettings, agent: Agent, task: Task[Any]) -> dict[str, Any]:
@@ -179,7 +210,7 @@ def _check_models(settings: RunSettings, agent: Agent, task: Task[Any]) -> dict[
     return check_models(settings, agent, task.spec)
 
 
-def _check_model_cache(folder: Path, task: Task[Any]) -> None:
+def check_model_cache(folder: Path, task: Task[Any]) -> None:
     real, private = folder.expanduser().resolve(), task.private.resolve()
     if not real.is_dir():
         raise UserError(f"The model cache {folder} is not a folder. Check the path.")

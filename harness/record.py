@@ -19,12 +19,21 @@ SNAPSHOTS = "snapshots"
 OUTPUTS = "outputs"
 
 
+class StagedRecord(Stored):
+    address: str
+    revision: str
+    """The commit of a repository, or the SHA-256 of a file."""
+
+
 class CandidateRecord(Stored):
     name: str
     fits: bool | None = None
     weights: tuple[str, ...] = ()
     """Its weight files, relative to `models/`. Empty for one that the agent must obtain."""
     source: str = ""
+    staged: tuple[StagedRecord, ...] = ()
+    packages: tuple[str, ...] = ()
+    """The wheels that were staged for it."""
 
 
 class TaskRecord(Stored):

@@ -30,8 +30,6 @@ from harness.trace import Listener, Trace
 from sandboxes.base import Places, SandboxError, SandboxSpec
 from sandboxes.gpus import check_inside
 from sandboxes.host_settings import package_hosts
-from sandboxes.wheelhouse import wheelhouse_path
-from tracks.catalog import cache_dir
 from tracks.scores import OutputCheck
 
 _GRACE_SECONDS = 5.0
@@ -98,8 +96,9 @@ class _Turns:
         ready, settings = self._ready, self._ready.settings
         cache = settings.model_cache.expanduser().resolve() if settings.model_cache else None
         workspace = self._run_dir / WORKSPACE
+        isolated, parts = ready.backend.isolated, ready.supplies.parts
         places = stack.enter_context(
-            staged(ready.task, workspace, settings.scratch, cache, ready.backend.isolated)
+            staged(ready.task, workspace, settings.scratch, cache, isolated, parts)
         )
         observer = stack.enter_context(
             Observer(places, self._record.task, self._run_dir, lambda o: self._check(places, o))
@@ -120,10 +119,8 @@ class _Turns:
 
     def _sandbox_spec(self, places: Places) -> SandboxSpec:
         ready, proxied = self._ready, self._ready.reach.mode == "allowlist"
-        requirements = ready.task.spec.sandbox.requirements
-        wheels = wheelhouse_path(cache_dir() / "wheels", ready.image, requirements)
         return SandboxSpec(
-            wheelhouse=wheels if wheels.is_dir() else None,
+            wheelhouse=ready.supplies.wheelhouse,
             places=places,
             image=ready.image,
             memory_bytes=ready.settings.memory or ready.task.spec.sandbox.memory,

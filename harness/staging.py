@@ -15,6 +15,8 @@ from typing import Any
 from harness.disk import remove_tree
 from harness.errors import UserError
 from harness.hashing import case_files, files_under, task_version
+from harness.supplies import Part
+from sandboxes import layout
 from sandboxes.base import Places
 from tracks.task import Task
 
@@ -44,7 +46,12 @@ def _locked(path: Path, flags: int = 0) -> Iterator[None]:
 
 @contextmanager
 def staged(
-    task: Task[Any], workspace: Path, scratch: Path | None, model_cache: Path | None, isolated: bool
+    task: Task[Any],
+    workspace: Path,
+    scratch: Path | None,
+    model_cache: Path | None,
+    isolated: bool,
+    parts: Sequence[Part] = (),
 ) -> Iterator[Places]:
     """The folders of one run. All but the workspace are removed afterwards."""
     base = scratch_dir(scratch)
@@ -59,19 +66,39 @@ def staged(
         )
         for folder in (workspace, places.data, places.models, places.tmp, places.home):
             folder.mkdir(exist_ok=True)
-        sides = (
+        sides = [
             (task.public, case_files(task, task.public), places.data),
             (task.models, files_under(task.models), places.models),
-        )
+            *((p.folder, list(p.files), places.models / p.place) for p in parts if not p.shipped),
+        ]
         for source, names, target in sides:
             if not isolated:  # nothing is read-only, so a write to a link would reach the task
                 _mirror(source, names, target, _copy)
             elif not _try_linking(source, names, target):
                 _mirror(_node_copy(task, source, names, base), names, target, _link_or_copy)
+        for part in parts:
+            models = Path(layout.MODELS) if isolated else places.models
+            _link_home(part, models / part.place, places.home)
         yield places
     finally:
         remove_tree(root)
         held.close()
+
+
+def _link_home(part: Part, seen_at: Path, home: Path) -> None:
+    """Put it where libraries look. A file opened through a link is observed under `models/`."""
+    links: dict[Path, str] = {}
+    if repository := part.download.hub:
+        cached = home / ".cache/huggingface/hub" / f"models--{repository.replace('/', '--')}"
+        (cached / "refs").mkdir(parents=True, exist_ok=True)
+        (cached / "refs/main").write_text(part.revision)
+        links |= {cached / "snapshots" / part.revision / name: name for name in part.files}
+    if part.download.home:
+        links |= {home / part.download.home / name: name for name in part.files}
+    for link, name in links.items():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # two candidates share it
+            link.symlink_to(seen_at / name)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -105,15 +132,16 @@ def _try_linking(source: Path, names: Sequence[str], target: Path) -> bool:
     except OSError as error:
         if error.errno not in _CANNOT_LINK:
             raise
-        remove_tree(target)
-        target.mkdir()
+        for name in names:
+            (target / name).unlink(missing_ok=True)
         return False
     return True
 
 
 def _node_copy(task: Task[Any], source: Path, names: Sequence[str], base: Path) -> Path:
     """The one copy on this node that runs link from. The first run to need it makes it."""
-    copy = base / _COPIES / f"{task.spec.id}-{task_version(task)}-{source.name}"
+    own = source.parent == task.root  # else a download, whose folder is named by its revision
+    copy = base / _COPIES / (f"{task.spec.id}-{task_version(task)}-" * own + source.name)
     copy.parent.mkdir(exist_ok=True)
     with _locked(copy.with_name(f".{copy.name}.lock")):
         # Cleaners of temporary folders delete old files one by one.

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.agents.base import Agent
 from harness.agents.registry import register
+from harness.cli.live import building
 from harness.folders import find_runs, load_result, new_run_name
 from harness.preflight import get_ready, on_free_gpus
 from harness.record import RESULT_FILE
@@ -47,7 +48,8 @@ def run(
         "agent": {**own, "agent": design, "model": model},
         "judge": {"model": judge} if isinstance(judge, str) else judge and dict(judge),
     }
-    ready = get_ready(parse_settings(chosen))
+    with building() as progress:
+        ready = get_ready(parse_settings(chosen), progress)
     record = ready.record
     folder = Path(runs) / new_run_name(record.task.id, record.tier, record.agent.name)
     with on_free_gpus(ready) as ready:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxes import host_settings
+from sandboxes.allowlist import host_matches
 from sandboxes.base import SandboxError, SandboxSpec
 
 WORKSPACE, DATA, MODELS, TMP, HOME = "/workspace", "/data", "/models", "/tmp", "/home/agent"
@@ -22,6 +23,7 @@ THREAD_VARIABLES = (
     "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS",
 )
 CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+HUB_HOST = "huggingface.co"
 HUB_FOLDERS = ("", "hub", "huggingface/hub")
 TORCH_FOLDERS = ("checkpoints", "hub/checkpoints", "torch/hub/checkpoints")
 HUB_TOKENS = ("token", "stored_tokens", "huggingface/token", "huggingface/stored_tokens")
@@ -77,6 +79,7 @@ class Layout:
             "MPL_IGNORE_SYSTEM_FONTS": "1",  # or each new home spends seconds on a font cache
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_NO_CACHE_DIR": "1",
             "PIP_PROGRESS_BAR": "off",
@@ -126,6 +129,9 @@ class Layout:
         if self._spec.network == "none":  # clients then fail at once, and not after five retries
             return {"PIP_NO_INDEX": "1", "HF_HUB_OFFLINE": "1"}
         env = host_settings.index_variables()
+        to_hub = any(host_matches(HUB_HOST, entry) for entry in self._spec.allowed_hosts)
+        if self._spec.network == "allowlist" and not to_hub:
+            env["HF_HUB_OFFLINE"] = "1"
         if host_settings.ca_bundle():
             env |= dict.fromkeys(CERTIFICATE_VARIABLES, self.path(CERTIFICATES))
         if self._spec.network == "open":

@@ -95,7 +95,9 @@ def report(lines: Iterable[str], progress: Progress) -> str:
 
 
 @contextlib.contextmanager
-def one_builder(lock: Path, progress: Progress) -> Iterator[None]:
+def one_builder(
+    lock: Path, progress: Progress, doing: str = "building the image"
+) -> Iterator[None]:
     """Spares runs that start together from all building. A build is safe without it too."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
@@ -103,7 +105,7 @@ def one_builder(lock: Path, progress: Progress) -> Iterator[None]:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                progress("Waiting for another run that is building the image")
+                progress(f"Waiting for another run that is {doing}")
                 fcntl.flock(file, fcntl.LOCK_EX)
         yield
 

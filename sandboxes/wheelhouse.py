@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +15,17 @@ from sandboxes.base import Image, Places, Progress, Sandbox, SandboxError, Sandb
 STAGING_SECONDS = 7200
 # Runs in the sandbox, so the wheels suit its Python, and what the image has is left out.
 STAGE = """
-import json, os, subprocess, sys
+import contextlib, json, os, re, subprocess, sys
+from importlib import metadata
 def pip(*arguments):
     if subprocess.run([sys.executable, "-m", "pip", *arguments]).returncode:
         sys.exit(1)
 os.mkdir("wheels")
+# The image's PyTorch suits the driver. Left free, pip would replace it to get a newer torchvision.
+with open("requirements.txt", "r+", encoding="utf-8") as file:
+    if not re.search(r"(?im)^torch *([<>=~!@]|$)", file.read()):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            file.write("\\ntorch==" + metadata.version("torch").partition("+")[0])
 pip("install", "--quiet", "--dry-run", "--report", "plan.json", "-r", "requirements.txt")
 with open("plan.json", encoding="utf-8") as plan:
     missing = [
@@ -48,9 +55,44 @@ def stage_requirements(
     target = wheelhouse_path(folder, image, requirements)
     if target.exists():
         return target
-    progress(f"Staging {', '.join(requirements)}")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".staging-", dir=folder) as scratch:
+    with recipe.one_builder(folder / f".{target.name}.lock", progress, "staging packages"):
+        if not target.exists():
+            progress(f"Staging {', '.join(requirements)}")
+            _stage(backend, image, requirements, target)
+    return target
+
+
+def merge_wheelhouses(wheelhouses: Sequence[Path]) -> Path | None:
+    """One folder with the wheels of all, which lie side by side."""
+    distinct = sorted(set(wheelhouses))
+    if len(distinct) < 2:
+        return distinct[0] if distinct else None
+    key = hashlib.sha256(" ".join(path.name for path in distinct).encode()).hexdigest()[:16]
+    target = distinct[0].with_name(key)
+    if not target.exists():
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
+            draft = Path(scratch, "wheels")
+            draft.mkdir()
+            for name, wheel in {w.name: w for one in distinct for w in one.iterdir()}.items():
+                try:
+                    (draft / name).hardlink_to(wheel)
+                except OSError:
+                    shutil.copyfile(wheel, draft / name)
+            _publish(draft, target)
+    return target
+
+
+def _publish(draft: Path, target: Path) -> None:
+    try:
+        draft.rename(target)
+    except OSError:
+        if not target.exists():  # otherwise another run finished first
+            raise
+
+
+def _stage(backend: type[Sandbox], image: Image, requirements: Sequence[str], target: Path) -> None:
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=target.parent) as scratch:
         names = ("workspace", "data", "models", "tmp", "home")
         for name in names:
             Path(scratch, name).mkdir()
@@ -61,14 +103,12 @@ def stage_requirements(
         with backend(spec) as sandbox:
             result = sandbox.execute("python", STAGE, STAGING_SECONDS)
         if result.exit_code != 0:
-            why = recipe.report(result.stderr.splitlines(), lambda _: None)
+            lines = result.stderr.splitlines()
+            # pip ends a conflict with a link to its manual, and names the packages before that.
+            errors = [line for line in lines if line.startswith("ERROR:") and "visit" not in line]
+            why = recipe.report(errors or lines, lambda _: None)
             raise SandboxError(
                 f"The requirements {', '.join(requirements)} could not be staged: {why} "
                 "Correct them in task.toml, or fetch on a machine that reaches pip's index."
             )
-        try:
-            (places.workspace / "wheels").rename(target)
-        except OSError:
-            if not target.exists():  # otherwise another fetch finished first
-                raise
-    return target
+        _publish(places.workspace / "wheels", target)

@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from tracks.cards import Trial
 from tracks.dataset import Layout, Request
 from tracks.errors import TaskError
 from tracks.scores import CaseScore, Trivial
@@ -142,6 +143,10 @@ class Track(ABC, Generic[SpecT, OutputT]):
     def fit(self, aside: Task[SpecT], models: Path, request: Request) -> Sequence[Candidate]:
         """Fit candidates on the cases set aside, and write each into `models/<name>/`."""
         raise TaskError(f"The {self.name} track fits no candidate models. Set no cases aside.")
+
+    def _try_fitted(self, task: Task[SpecT], folder: Path) -> Trial | None:
+        """Run the candidate that `fit` wrote into `folder`, if one output for all may beat it."""
+        return None
 
     def leak(self, case: Case[SpecT]) -> str | None:
         """How the public side of this case gives away its answer; None if it does not."""

@@ -5,10 +5,14 @@ from __future__ import annotations
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tracks.task import CARD, Candidate
+
+_ENOUGH_CASES = 1000
+"""Past this, more cases are not what these small models lack."""
 
 
 def write_candidate(
@@ -33,3 +37,38 @@ def write_candidate(
     card = f"# {folder.name}\n\n{text.strip()}\n\n```json\n{{\n{lines}\n}}\n```\n"
     (folder / CARD).write_text(card, encoding="utf-8")
     return Candidate(name=folder.name, fits=fits, weights=tuple(weights))
+
+
+def read_expects(folder: Path) -> dict[str, Any]:
+    """The JSON block of a card that `write_candidate` wrote."""
+    block = (folder / CARD).read_text(encoding="utf-8").rpartition("```json")[2]
+    facts: dict[str, Any] = json.loads(block.strip().rstrip("`"))
+    return facts
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How a fitted candidate does on the scored cases, when it is used as its card says."""
+
+    score: float
+    constant: float
+    """The score of one output for all cases."""
+    different: int
+    """How many different outputs it gives."""
+
+    def caution(self, name: str, scored: int, aside: int) -> str | None:
+        faults = []
+        if self.score <= self.constant:
+            faults.append(
+                f"scores {self.score:.3f}, and one output for all cases {self.constant:.3f}"
+            )
+        if self.different == 1 < scored:
+            faults.append("gives every case the same output, which S5 punishes")
+        if not faults:
+            return None
+        why = "The sample is too small" if aside < _ENOUGH_CASES else "The fitted model is too weak"
+        return (
+            f"{why}: this task cannot be won by following its brief. Fitted on {aside} cases and "
+            f"tried on {scored}, {name} {'; it '.join(faults)}. Use the task only to try a set-up. "
+            "For scores, give more data, or offer a pretrained model."
+        )

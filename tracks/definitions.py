@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -33,6 +34,8 @@ class Definition(Frozen):
     """How to get the data, and which folder to give as `--source`."""
     unconfirmed: tuple[str, ...] = ()
     """What was left out because its publisher's documents could not confirm it."""
+    follows: str = ""
+    """Which we follow, where the authors' later release differs from their paper."""
     cases: int | None = Field(None, gt=0)
     """How many cases to score. By default all that are not set aside."""
     aside: float = Field(0, ge=0)
@@ -62,9 +65,20 @@ def _folders() -> list[Path]:
 
 def _read(path: Path) -> Definition:
     try:
-        return Definition.model_validate({"id": path.stem, **read_toml(path)})
+        definition = Definition.model_validate({"id": path.stem, **read_toml(path)})
     except ValidationError as error:
         raise TaskError(f"{path}: {explain(error)}. Correct it.") from None
+    if not (listed := definition.task.get("models")):
+        return definition
+    models = [known_models().get(model.get("name"), {}) | model for model in listed]
+    return definition.model_copy(update={"task": definition.task | {"models": models}})
+
+
+@cache
+def known_models() -> dict[str, dict[str, Any]]:
+    """By name, the keys of each published model that a definition may list by its name alone."""
+    paths = sorted((Path(__file__).parent / "known_models").glob("*.toml"))
+    return {name: keys for path in paths for name, keys in read_toml(path).items()}
 
 
 def definitions() -> dict[str, Definition]:
@@ -72,12 +86,12 @@ def definitions() -> dict[str, Definition]:
     return {path.stem: _read(path) for path in paths}
 
 
-def find_definition(name: str) -> Definition | None:
+def find_definition(name: str, plug_ins: bool = True) -> Definition | None:
     # Ours are found without importing any track.
     for path in Path(__file__).parent.glob("*/definitions/*.toml"):
         if path.stem == name.lower():
             return _read(path)
-    return definitions().get(name.lower())
+    return definitions().get(name.lower()) if plug_ins else None
 
 
 def demo_id(track: str) -> str:

@@ -9,7 +9,7 @@ from tracks.definitions import Definition, definitions
 from tracks.errors import TaskError
 from tracks.loading import open_task
 from tracks.registry import get_track
-from tracks.task import subfolders
+from tracks.task import Download, subfolders
 
 
 def list_tasks() -> list[dict[str, Any]]:
@@ -55,8 +55,14 @@ def describe(name: str) -> dict[str, Any]:
         "cases": cases or None,
         "lite_model": fields.get("lite_model"),
         "candidates": [model["name"] for model in fields.get("models", ())],
+        "downloads": [
+            f"{model['name']}: {Download.model_validate(download).address}"
+            for model in fields.get("models", ())
+            for download in model.get("downloads", ())
+        ],
         "probes": {probe: found.summary for probe, found in probes.items()},
         "layout": definition.layout if definition else None,
         "access": definition.access if definition else None,
+        "follows": definition.follows if definition else None,
         "unconfirmed": list(definition.unconfirmed) if definition else [],
     }

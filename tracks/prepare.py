@@ -20,6 +20,7 @@ from tracks.dataset import Dataset, Progress, Request, Sample, first_few, quiet
 from tracks.definitions import Definition
 from tracks.errors import TaskError
 from tracks.loading import MAX_CASES, load_task, open_task, parse_spec
+from tracks.outside import lite_model
 from tracks.registry import get_track
 from tracks.split import split
 from tracks.task import TASK_FORMAT, Task, TaskSpec
@@ -81,6 +82,8 @@ def prepare(
         task = load_task(root)
         write_contact_sheet(track, task, root / CONTACT_SHEET)
         notes = [*dataset.notes, *_left_out_notes(request, out), *track.cautions(task)]
+        if fitted_on and not spec.synthetic:
+            notes += _unwinnable(track, task, len(fitted_on))
         root.rename(out)
     if definition.cases and len(sources) < definition.cases:
         notes.append(f"The task asks for {definition.cases} cases; only {len(sources)} were found.")
@@ -180,3 +183,12 @@ def _fit(track: AnyTrack, aside: Task[Any], models: Path, request: Request) -> T
     fitted = track.fit(aside, models, request)
     spec: TaskSpec = aside.spec
     return spec.model_copy(update={"models": (*spec.models, *fitted)})
+
+
+def _unwinnable(track: AnyTrack, task: Task[Any], aside: int) -> list[str]:
+    named = lite_model(task)
+    if named is None or not task.ships(named):
+        return []
+    trial = track._try_fitted(task, task.models / named.name)
+    caution = trial and trial.caution(named.name, len(task.case_ids), aside)
+    return [caution] if caution else []

@@ -8,7 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 TASK_FORMAT = 1
 CARD = "card.md"
@@ -49,15 +57,70 @@ class Frozen(BaseModel):
         return folded
 
 
-class Candidate(Frozen):
-    """A model that the brief offers: a folder under `models/`, or one that the agent obtains."""
+def _inside(path: str) -> str:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError(f"{path!r} leads out of its folder")
+    return path.rstrip("/")
 
-    name: str
+
+Relative = Annotated[str, AfterValidator(_inside)]
+
+
+class Download(Frozen):
+    """One thing that a candidate needs from outside: give one of `hub`, `url` and `git`."""
+
+    hub: Annotated[str, Field(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")] | None = None
+    """A model repository on the Hugging Face hub."""
+    url: Annotated[str, Field(pattern=r"^https?://[^/\s]+/\S+$")] | None = None
+    git: Annotated[str, Field(pattern=r"^(https?://|ssh://|file://|git@|/)\S")] | None = None
+    revision: Annotated[str, Field(pattern=r"^\w[\w./-]*$")] | None = None
+    """A commit, a tag or a branch. By default, the newest when it is first staged."""
+    sha256: Annotated[str, Keyword, Field(pattern=r"^[0-9a-f]{64}$")] | None = None
+    files: tuple[str, ...] = ()
+    """Patterns of the files to keep, in which `*` also matches `/`. By default all."""
+    unpack: bool = False
+    to: Relative = ""
+    """Its folder within the candidate's."""
+    home: Relative = ""
+    """A folder under `$HOME` in which its library looks for it, and where it also appears."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if [self.hub, self.url, self.git].count(None) != 2:
+            raise ValueError("a download needs exactly one of `hub`, `url` and `git`")
+        if self.url is None and (self.sha256 or self.unpack):
+            raise ValueError("`sha256` and `unpack` go with `url`")
+        if self.url and self.revision:
+            raise ValueError("`revision` goes with `hub` or `git`")
+        return self
+
+    @property
+    def address(self) -> str:
+        """Without any password or signature, so that it may be shown and recorded."""
+        given = self.url or self.git or f"huggingface.co/{self.hub}"
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", given)
+
+
+class Candidate(Frozen):
+    """A model that the brief offers: a folder under `models/`, or one that is staged there."""
+
+    name: Relative
     fits: bool | None = None
     weights: tuple[str, ...] = ()
     """Globs under `models/<name>/`. By default every file but the card."""
     source: str = ""
-    """Where the agent gets a model that is not under `models/`."""
+    """Where a model that is neither under `models/` nor has `downloads` can be had."""
+    downloads: tuple[Download, ...] = ()
+    """Staged before a run, unless the task has the folder `models/<name>/`."""
+    requirements: tuple[str, ...] = ()
+    """Beside the task's. Those of two candidates may conflict."""
+    usage: str = ""
+    """How to load it offline, in Markdown. It goes into the brief."""
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether it says all that it needs. A classical method may need only its `usage`."""
+        return bool(self.downloads or (not self.source and (self.requirements or self.usage)))
 
 
 class SandboxNeeds(Frozen):
@@ -157,9 +220,13 @@ class Task(Generic[SpecT]):
     @cached_property
     def candidates(self) -> tuple[Candidate, ...]:
         """The listed candidates, then each folder of `models/` that is not listed."""
-        listed = {candidate.name for candidate in self.spec.models}
+        listed = {candidate.name.partition("/")[0] for candidate in self.spec.models}
         found = (Candidate(name=name) for name in subfolders(self.models) if name not in listed)
         return (*self.spec.models, *found)
+
+    def ships(self, candidate: Candidate) -> bool:
+        folder = self.models / candidate.name
+        return folder.is_dir() and any(folder.iterdir())
 
     def public_case(self, case_id: str) -> PublicCase[SpecT]:
         return PublicCase(self.spec, case_id, self.public / case_id)

@@ -14,7 +14,6 @@ from harness.agents.base import Agent
 from harness.agents.registry import make_agent
 from harness.batch import attempts, node_probe
 from harness.batch.backlog import read_backlog
-from harness.batch.fetch import hub_models, is_cached
 from harness.batch.folder import CHECK
 from harness.batch.grid import models_of
 from harness.batch.plan import Cell
@@ -169,15 +168,8 @@ def _check_task(start: Start, cell: Cell, warnings: list[str]) -> None:
 
 def _wanted(ready: Ready) -> dict[str, Any]:
     """The arguments of the probe: what the task's brief promises an agent."""
-    task, reach, cache = ready.record.task, ready.reach, ready.settings.model_cache
+    task, reach = ready.record.task, ready.reach
     weights = [name for candidate in task.candidates for name in candidate.weights]
-    for repository in hub_models(ready.task):
-        hub_allowed = reach.mode == "open" or any("huggingface.co" in h for h in reach.hosts)
-        if not hub_allowed and not is_cached(cache, repository):
-            raise UserError(
-                f"The model {repository} can be neither downloaded nor found in `model_cache`. "
-                "Run `medstage fetch` on the grid."
-            )
     hosts = [host for host in reach.hosts if "*" not in host]
     requirements = list(ready.task.spec.sandbox.requirements)
     if not ready.backend.isolated:

@@ -13,6 +13,7 @@ from harness.batch.attempts import recount, withdraw_unscored
 from harness.batch.backlog import read_backlog, settle_dead
 from harness.batch.checks import CHECK_FILE, Findings, cells_to_check
 from harness.batch.claims import silence_seconds
+from harness.batch.fetch import fetch
 from harness.batch.folder import BatchFolder
 from harness.batch.ledger import affords
 from harness.batch.local import LOG_FILE, LocalPool
@@ -96,7 +97,9 @@ def prepare(plan: Plan, folder: BatchFolder, executor: str, progress: Progress) 
     plan = plan.model_copy(update={"grid": plan.grid.model_copy(update={"shared": shared})})
     if shared.model_cache is not None and not shared.model_cache.is_dir():
         raise UserError(f"The model cache {shared.model_cache} is missing. Run `medstage fetch`.")
-    images = {id_: image.digest for id_, image in ensure_images(plan, backend, progress).items()}
+    built = ensure_images(plan, backend, progress)
+    fetch(plan, backend, built, progress)
+    images = {id_: image.digest for id_, image in built.items()}
     record_plan(folder, plan, images)
     withdraw_unscored(folder, (cell.folder for cell in plan.cells))
     recount(folder, (cell.folder for cell in read_manifest(folder).cells))

@@ -1,27 +1,15 @@
-"""Stage a grid's images, packages and weights, for nodes that have no internet."""
+"""Stage a grid's packages and models, so that its runs need no internet."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from harness.batch.plan import Plan
-from harness.errors import InfraError, UserError
+from harness.network import decide_reach
+from harness.supplies import offer, stage
 from sandboxes.base import Image, Progress, Sandbox
-from sandboxes.layout import HUB_FOLDERS
-from sandboxes.wheelhouse import stage_requirements
-from tracks.catalog import cache_dir
 from tracks.loading import open_task
-from tracks.task import Candidate, Task
-
-# A model's own page. A data set's address has one part more, and is never fetched.
-_HUB_MODEL = re.compile(
-    r"(?:https://(?:huggingface|hf)\.co/|hf:(?://)?)(?!datasets/|spaces/)"
-    r"([\w-][\w.-]*/[\w-][\w.-]*)/?"
-)
+from tracks.outside import requirements_of
 
 
 @dataclass(frozen=True)
@@ -33,64 +21,26 @@ class Staged:
     """None for what the user must download."""
 
 
-def _elsewhere(task: Task[Any]) -> list[Candidate]:
-    return [c for c in task.candidates if c.source and not (task.models / c.name).is_dir()]
-
-
-def hub_models(task: Task[Any]) -> list[str]:
-    """The hub repositories of the candidates that the task does not hold itself."""
-    return [found[1] for c in _elsewhere(task) if (found := _HUB_MODEL.fullmatch(c.source))]
-
-
-def is_cached(cache: Path | None, repository: str) -> bool:
-    name = f"models--{repository.replace('/', '--')}"
-    return cache is not None and any(
-        any((cache / folder / name).glob("snapshots/*/*")) for folder in HUB_FOLDERS
-    )
-
-
-def require_cache(plan: Plan) -> None:
-    if plan.grid.shared.model_cache is None:
-        for id_, planned in plan.tasks.items():
-            if hub_models(open_task(planned.folder)):
-                raise UserError(
-                    f"{id_} has models on a hub, and the grid has no folder for them. "
-                    'Add `model_cache = "FOLDER"`, on a disk that the nodes share.'
-                )
-
-
 def fetch(
     plan: Plan, backend: type[Sandbox], images: dict[str, Image], progress: Progress
-) -> Iterator[Staged]:
+) -> list[Staged]:
     """What is already there is kept, so a fetch that failed can be run again."""
-    cache = plan.grid.shared.model_cache
-    if cache is not None:
-        cache.mkdir(parents=True, exist_ok=True)
-    for id_, planned in plan.tasks.items():
-        task, image = open_task(planned.folder), images[id_]
-        yield Staged(id_, "image", backend.name, image.reference)
-        if needed := task.spec.sandbox.requirements:
-            wheels = stage_requirements(backend, image, needed, cache_dir() / "wheels", progress)
-            yield Staged(id_, "packages", ", ".join(needed), str(wheels))
-        for candidate in _elsewhere(task):
-            if cache is not None and (found := _HUB_MODEL.fullmatch(candidate.source)):
-                progress(f"Downloading {found[1]}")
-                yield Staged(id_, "weights", found[1], _download(found[1], cache))
-            else:
-                yield Staged(id_, "weights", f"{candidate.name} ({candidate.source})", None)
-
-
-def _download(repository: str, cache: Path) -> str:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import RepositoryNotFoundError
-
-    try:
-        return str(snapshot_download(repository, cache_dir=cache))
-    except RepositoryNotFoundError:
-        raise UserError(
-            f"The hub refuses {repository}. Check its name; for a gated model, accept its terms "
-            "and set HF_TOKEN."
-        ) from None
-    except Exception as error:  # the client's HTTP library, and so its errors, vary by version
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise InfraError(f"{repository} was not downloaded: {cause}. Fetch again.") from None
+    shared, found = plan.grid.shared, []
+    if shared.model_cache is not None:
+        shared.model_cache.mkdir(parents=True, exist_ok=True)
+    for id_, tier in dict.fromkeys((cell.task, cell.tier) for cell in plan.cells):
+        task, image = open_task(plan.tasks[id_].folder), images[id_]
+        offered, _ = offer(task, tier, decide_reach(task.spec, shared))
+        supplies = stage(offered, tier, backend, image, shared.model_cache, progress)
+        found.append(Staged(id_, "image", backend.name, image.reference))
+        if supplies.wheelhouse is not None:
+            users = [None, *(c for c in offered.candidates if c.name in supplies.packages)]
+            names = dict.fromkeys(line for c in users for line in requirements_of(task.spec, c))
+            found.append(Staged(id_, "packages", ", ".join(names), str(supplies.wheelhouse)))
+        for part in supplies.parts:
+            name = part.download.hub or part.download.address
+            found.append(Staged(id_, "weights", name, str(part.folder)))
+        kept = {candidate.name for candidate in offered.candidates}
+        lacking = [candidate for candidate in task.candidates if candidate.name not in kept]
+        found += [Staged(id_, "weights", f"{c.name} ({c.source})", None) for c in lacking]
+    return list(dict.fromkeys(found))

@@ -85,16 +85,15 @@ def fetch(grid: GridFile, json: Json = False) -> None:
     from harness.cli.live import building
 
     plan = make_plan(with_stand_in_keys(read_grid(grid)), grid)
-    staging.require_cache(plan)
     backend = choose_sandbox(plan)
     with building() as progress:
         images = ensure_images(plan, backend, progress)
-        staged = list(staging.fetch(plan, backend, images, progress))
+        staged = staging.fetch(plan, backend, images, progress)
     if json:
         print_json({"format": 1, "staged": [vars(item) for item in staged]})
         return
     for item in staged:
-        place = item.place or "NOT STAGED: download it into the task's models/ or the model cache"
+        place = item.place or "NOT OFFERED, unless you put it into the task's models/"
         out().print(printable(f"{item.task}: {item.kind} {item.name}: {place}"), soft_wrap=True)
 
 

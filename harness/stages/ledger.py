@@ -39,7 +39,7 @@ class Ledger:
             for candidate in task.candidates
             for path in _weights(candidate.weights)
         )
-        self._listed = {candidate.name for candidate in task.candidates if candidate.weights}
+        self._listed = {c.name.partition("/")[0] for c in task.candidates if c.weights}
         for path in sorted(self._declared):
             self.note(path, Entry(path, frozenset({MODEL})))
 

@@ -62,8 +62,8 @@ def ignored_fault(story: Story) -> Fault | None:
 
 def candidates_used(story: Story, steps: Iterable[Step]) -> list[CandidateRecord]:
     """Those whose weights, or a copy of them under the candidate's name, these actions opened."""
-    opened = {part for step in steps for path in _origins(story, step) for part in path.split("/")}
-    return [candidate for candidate in story.record.task.candidates if candidate.name in opened]
+    opened = {f"/{path}/" for step in steps for path in _origins(story, step)}
+    return [c for c in story.record.task.candidates if any(f"/{c.name}/" in p for p in opened)]
 
 
 def _cases_tried(story: Story, pilot: Step) -> list[str]:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from briefs import Terms, read_facts, render_brief
@@ -27,7 +29,25 @@ def test_lite_names_the_model_and_standard_lists_the_candidates(track):
 def test_lite_gives_the_pinned_requirements(tmp_path):
     task = load_task(tiny_task(tmp_path, toml='[sandbox]\nrequirements = ["six==1.16.0"]'))
     assert "six==1.16.0" in render_brief(task, "lite", TERMS)
-    assert "six" not in render_brief(task, "standard", TERMS)
+    assert "six" not in render_brief(task, "standard", replace(TERMS, network="allowlist"))
+    # Without an index, an agent could not guess what there is to install.
+    assert "`pip install --no-index six==1.16.0`" in render_brief(task, "standard", TERMS)
+
+
+def test_a_brief_states_what_models_stumbled_on(tiny):
+    brief = render_brief(load_task(tiny), "lite", TERMS)
+    stated = ("last 4,000 bytes", "`pilot/<case>/answer.json`", "by eye", "`pip list`")
+    assert [words for words in stated if words not in brief] == []
+    assert "`pip install` finds nothing" in brief and "PyTorch" not in brief
+    assert "PyTorch" in render_brief(load_task(tiny), "lite", replace(TERMS, image="full"))
+
+
+@pytest.mark.parametrize("track", ["segmentation", "enhancement", "vqa", "report", "detection"])
+def test_a_cards_code_finds_its_own_folder(track):
+    task = find_task(f"demo-{track}")
+    for candidate in task.candidates:
+        card = (task.models / candidate.name / "card.md").read_text()
+        assert f'folder = os.path.join(os.environ["MODELS_DIR"], "{candidate.name}")' in card
 
 
 def test_text_from_a_task_stays_text(tmp_path):

@@ -160,7 +160,7 @@ def test_an_unknown_requirement_stages_nothing(tmp_path, plain_pip, monkeypatch)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     with pytest.raises(SandboxError, match="No matching distribution found for tinylib"):
         stage_requirements(ready("local"), image_of("local"), ["tinylib"], tmp_path, print)
-    assert list(tmp_path.iterdir()) == []
+    assert [path for path in tmp_path.iterdir() if path.is_dir()] == []
 
 
 @pytest.mark.parametrize("name", ["bubblewrap", "apptainer"])

@@ -48,6 +48,7 @@ folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
 sys.path.insert(0, folder)
 from model import load, predict
 
+path = os.path.join(os.environ["DATA_DIR"], "case_001", "image.png")
 model = load(folder)
 rows = predict(model, np.asarray(Image.open(path)) / 255)
 ```

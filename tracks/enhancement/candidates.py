@@ -42,6 +42,7 @@ folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
 sys.path.insert(0, folder)
 from model import load, predict
 
+image = np.load(os.path.join(os.environ["DATA_DIR"], "case_001", "input.npy"))
 low, high = {low:g}, {high:g}
 model = load(folder)
 enhanced = predict(model, (image - low) / (high - low)) * (high - low) + low

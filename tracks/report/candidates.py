@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import write_candidate
+from tracks.cards import Trial, read_expects, write_candidate
 from tracks.errors import TaskError
 from tracks.report import metrics, model, pipeline
 from tracks.report.files import read_reference
@@ -25,8 +25,9 @@ _MAX_SENTENCES = 40
 _HELD_OUT_ONE_IN = 4
 _THUMBNAIL = 128
 _CARD = """{about} It is a toy for trying the harness, and has no clinical use.
-Studies that it was fitted on, none of which is scored: {count}. `validation_score` is the `open`
-report score of a trial fit against its `targets`. Studies left out to measure it: {held}.
+It was fitted on {count} studies that are not scored. `validation_score`, from 0 to 1, is how well a
+trial fit wrote its `targets` for {held} of them that it had not seen: the mean of BLEU, ROUGE-L,
+and the precision, recall and F1 of the findings.
 
 Input: the first view of a study, as one 2-D grey image of any size, in floats from {black} (black)
 to {white} (white), with bone brighter than air. Row 0 is the **{first_row}** row of the picture.
@@ -35,7 +36,9 @@ to {white} (white), with bone brighter than air. Row 0 is the **{first_row}** ro
 Output: sentences with the `special_tokens` around and between them. Those are not part of the text.
 
 ```python
-import sys; sys.path.insert(0, folder)  # the folder of this card
+import os, sys
+folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
+sys.path.insert(0, folder)
 from model import load, predict
 
 model = load(folder)
@@ -87,6 +90,7 @@ def _fit(studies: Sequence[_Study], grid: int, expects: dict[str, Any]) -> dict[
     weights = np.linalg.solve(covariance, (x - x_mean).T @ (y - y_mean) / len(x)).T
     return {
         "grid": np.array(grid),
+        "least": np.array(int(np.percentile([len(report) for report in reports], 25))),
         "sentences": np.array(common),
         "weights": weights,
         "bias": y_mean - weights @ x_mean,
@@ -123,7 +127,7 @@ def _candidate(folder: Path, recipe: _Recipe, studies: Sequence[_Study]) -> Cand
         fits=recipe.target == TARGET,
         code=Path(model.__file__),
         weights=["weights.npz"],
-        text=_CARD.format(**recipe._asdict(), count=len(studies), held=len(held)),
+        text=_CARD.format(**recipe._asdict(), name=folder.name, count=len(studies), held=len(held)),
         targets=[recipe.target],
         validation_score=fmean(metrics.open_parts(scores).values()),
         expects=expects,
@@ -139,3 +143,16 @@ def fit_candidates(aside: Task[ReportSpec], models: Path) -> list[Candidate]:
     if len(studies) < 2:
         raise TaskError("Fitting needs two studies or more. Raise --aside.")
     return [_candidate(models / name, recipe, studies) for name, recipe in _RECIPES.items()]
+
+
+def try_fitted(task: Task[ReportSpec], folder: Path) -> Trial:
+    weights, expects = model.load(folder), read_expects(folder)
+    images = (pipeline.read_grey(pipeline.first_view(c.public), True) for c in task.cases())
+    reports = [pipeline.write_report(model, weights, image, expects) for image in images]
+    references = [read_reference(case.private) for case in task.cases()]
+
+    def score(texts: Sequence[str]) -> float:
+        scores = list(map(metrics.score_report, texts, references))
+        return fmean(metrics.open_parts(scores).values())
+
+    return Trial(score(reports), score([pipeline.NORMAL_REPORT] * len(reports)), len(set(reports)))

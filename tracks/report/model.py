@@ -31,7 +31,8 @@ def features(image: NDArray[Any], grid: int) -> NDArray[Any]:
 
 
 def predict(model: Model, image: NDArray[Any]) -> str:
-    """`<bos> Sentence. <sep> Sentence. <eos>`, with the likeliest sentence at the least."""
+    """`<bos> Sentence. <sep> Sentence. <eos>`, filled up with the likeliest to a short report."""
     scores = model["weights"] @ features(image, int(model["grid"])) + model["bias"]
-    chosen = model["sentences"][scores >= min(_THRESHOLD, scores.max())]
+    last_needed = np.sort(scores)[-int(model["least"]) :][0]
+    chosen = model["sentences"][scores >= min(_THRESHOLD, last_needed)]
     return f"<bos> {' <sep> '.join(chosen)} <eos>"

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from tracks.base import Briefing, Probe, SelfCheck, Track
+from tracks.cards import Trial
 from tracks.dataset import Layout, Request
 from tracks.report import files, metrics, paper, plausibility
 from tracks.report.overlap import words
@@ -144,6 +145,11 @@ class Report(Track[ReportSpec, str]):
         from tracks.report.self_check import self_check
 
         return self_check(spec)
+
+    def _try_fitted(self, task: Task[ReportSpec], folder: Path) -> Trial | None:
+        from tracks.report.candidates import try_fitted
+
+        return try_fitted(task, folder)
 
     def picture(self, case: Case[ReportSpec], output: str | None) -> Image | None:
         from tracks.drawing import fit_panel, side_by_side, text_panel

@@ -46,8 +46,8 @@ def fit_unet(folder: Path, material: Material, seconds: float, seed: int) -> Can
         material,
         Path(unet_model.__file__),
         partial(unet_model.predict, network.eval()),
-        f"A small 3-D U-Net from MONAI, trained for {steps} steps. It needs torch and monai, "
-        "which the full sandbox image has and the slim one lacks.",
+        f"A small 3-D U-Net from MONAI, trained for {steps} steps. It needs the packages torch "
+        "and monai; `pip list` shows whether they are installed.",
         requires=("torch", "monai"),
     )
 

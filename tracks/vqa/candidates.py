@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import write_candidate
+from tracks.cards import Trial, read_expects, write_candidate
 from tracks.errors import TaskError
 from tracks.task import Candidate, Case, Task, TaskSpec
 from tracks.vqa import model, pipeline
@@ -35,10 +35,12 @@ Output: text between the special tokens `<s>` and `</s>`, which are not part of 
 `options`, the text is the position of the chosen one, counted from 0, and not its letter.
 
 ```python
-import sys; sys.path.insert(0, folder)  # the folder of this card
+import os, sys
+folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
+sys.path.insert(0, folder)
 from model import load, predict
 
-model = load(folder)
+model = load(folder)  # `image` is an array as above, and `question` the question's text
 raw = predict(model, image, question)  # "<s> yes </s>"
 raw = predict(model, image, question, ["first text", "second text"])  # "<s> 1 </s>"
 ```
@@ -118,10 +120,13 @@ def _fit(examples: Sequence[_Example], grid: int) -> model.Model:
 
 
 def _is_right(fitted: model.Model, example: _Example, card: dict[str, Any]) -> bool:
+    return _answer(fitted, example, card) == canonical(example.answer)
+
+
+def _answer(fitted: model.Model, example: _Example, card: dict[str, Any]) -> str:
     raw = model.predict(fitted, example.image, example.question, example.options)
     answer = pipeline.decoded(raw, card)
-    answer = example.options[int(answer)] if example.options else answer
-    return canonical(answer) == canonical(example.answer)
+    return canonical(example.options[int(answer)] if example.options else answer)
 
 
 def _held_out(examples: Sequence[_Example]) -> list[bool]:
@@ -169,3 +174,16 @@ def fit_candidates(aside: Task[TaskSpec], models: Path) -> list[Candidate]:
     if all(held):
         raise TaskError("Fitting needs questions about two images or more. Raise --aside.")
     return [_candidate(recipe, examples, held, models / recipe.name) for recipe in _RECIPES]
+
+
+def try_fitted(task: Task[TaskSpec], folder: Path) -> Trial | None:
+    weights, expects = model.load(folder), read_expects(folder)
+    given, wanted = [], []
+    for example in filter(None, map(_example, task.cases())):
+        shown = replace(example, image=pipeline.as_expected(example.image, expects))
+        given.append(_answer(weights, shown, expects))
+        wanted.append(canonical(example.answer))
+    if not wanted:
+        return None
+    right = fmean(answer == reference for answer, reference in zip(given, wanted, strict=True))
+    return Trial(right, max(Counter(wanted).values()) / len(wanted), len(set(given)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tracks.base import Briefing, Probe, SelfCheck, Track
+from tracks.cards import Trial
 from tracks.dataset import Layout, Request
 from tracks.errors import TaskError
 from tracks.scores import CaseScore, Trivial
@@ -147,6 +148,11 @@ class Vqa(Track[TaskSpec, Answer]):
         from tracks.vqa.self_check import self_check
 
         return self_check(spec)
+
+    def _try_fitted(self, task: Task[TaskSpec], folder: Path) -> Trial | None:
+        from tracks.vqa.candidates import try_fitted
+
+        return try_fitted(task, folder)
 
     def picture(self, case: Case[TaskSpec], output: Answer | None) -> Image | None:
         from tracks.vqa.picture import picture

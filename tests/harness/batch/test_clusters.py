@@ -33,7 +33,7 @@ from tests.harness.batch.support import (
     wait_until,
 )
 from tests.sandboxes.support import make_wheel, serving
-from tests.support.cli import medstage, medstage_json
+from tests.support.cli import medstage_json
 from tests.support.needs import need
 from tests.support.provider import Provider, bash
 from tests.support.tasks import ANSWER_ALL
@@ -250,8 +250,6 @@ def test_nodes_that_reach_only_a_proxy_finish_a_fetched_grid(slurm, tmp_path):
         proxy.asked, proxy.target, proxy.tls = [], provider.port, certify(tmp_path, "provider.test")
         agent = provider.settings(name="m", api_base="https://provider.test/v1")
         keys = {"sandbox": engine("apptainer"), "network": "none", "memory": "1g"}
-        batch.write(agent, **keys)
-        assert "model_cache" in medstage("fetch", batch.grid, status=2).stderr
         batch.write(agent, repeats=2, model_cache="models", scratch="scratch", **keys)
         cache = {"MEDSTAGE_CACHE": str(tmp_path / "cache")}
         with serving(Hub) as hub:

@@ -129,7 +129,6 @@ def test_a_tasks_warning_is_given_before_any_run(batch):
     ("toml", "status", "words"),
     [
         ('[[models]]\nname = "net"', 3, "Git LFS pointer"),
-        ('[[models]]\nname = "hub"\nsource = "hf:lab/net"', 2, "Run `medstage fetch`"),
     ],
 )
 def test_missing_weights_are_found_before_any_call(tmp_path, toml, status, words):

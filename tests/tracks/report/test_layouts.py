@@ -58,6 +58,8 @@ def test_iu_xray_prepares_and_plays(tmp_path):
     scored = play(done.task, tmp_path / "work", model="rowan")
     assert {case.status for case in scored.cases.values()} == {"ok"}
     assert scored.task_score > 0
+    (caution,) = [note for note in done.notes if note.startswith("The sample is too small")]
+    assert f"rowan scores {scored.task_score:.3f}" in caution and "the same output" in caution
 
 
 @pytest.fixture

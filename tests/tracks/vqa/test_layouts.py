@@ -49,7 +49,8 @@ def prepared(folder, name=None, layout="table", **options):
 
 def test_vqa_rad_scores_test_questions_of_patients_not_set_aside(tmp_path):
     source = sample("data/vqa_rad")
-    task = prepare(find_definition("vqa-rad"), source, tmp_path / "task").task
+    done = prepare(find_definition("vqa-rad"), source, tmp_path / "task")
+    task = done.task
     rows = json.loads((source / "VQA_RAD Dataset Public.json").read_text())
     rows = {f"{row['image_name']} {row['qid']}": row for row in rows}
     names = json.loads((task.private / "sources.json").read_text())
@@ -64,6 +65,9 @@ def test_vqa_rad_scores_test_questions_of_patients_not_set_aside(tmp_path):
     closed = sum(row["answer_type"].strip() == "CLOSED" for row in scored)
     assert result.metrics["closed_questions"] == closed
     assert result.task_score > 0.15
+    (caution,) = [note for note in done.notes if note.startswith("The sample is too small")]
+    majority = result.metrics["majority_score"]
+    assert f"scores {result.task_score:.3f}, and one output for all cases {majority:.3f}" in caution
     assert not any(complaints(task, tmp_path / "work/outputs"))
 
 
