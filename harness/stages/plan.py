@@ -91,7 +91,10 @@ def _sections(text: str) -> list[tuple[str, list[str]]]:
 
 
 def _spelling(name: str) -> str:
-    return r"[-_ ]?".join(map(re.escape, re.split(r"[-_ ]", name)))
+    """A hub's model is as often named without its owner."""
+    owner, _, own = name.rpartition("/")
+    spelt = r"[-_ ]?".join(map(re.escape, re.split(r"[-_ ]", own)))
+    return f"(?:{re.escape(owner)}/)?{spelt}" if owner else spelt
 
 
 def _stance(clause: str, before: str) -> int:

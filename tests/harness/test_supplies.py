@@ -205,7 +205,7 @@ def test_staged_weights_count_as_shipped_ones_do(site, tmp_path, fits):
     def play(task, weights):
         steps = [
             "cat $MODELS_DIR/lab/net/README.md",
-            "mkdir plan; echo 'Input: a scan. Use the model lab/net. Output: one answer for each "
+            "mkdir plan; echo 'Input: a scan. Use the model Net. Output: one answer for each "
             "case. Check: a pilot.' > plan/plan.md",
             "cat $DATA_DIR/q0/question.json",
             ("python", PREDICT.format(weights=weights, count=1, folder="pilot")),
