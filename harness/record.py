@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -66,6 +67,11 @@ class AgentRecord(Stored):
     """A user's Python agent runs in the harness, where it could read anything."""
     models: dict[str, dict[str, Any]] = {}
     """Per role, the prices, context window and abilities that were in force."""
+
+
+def retired(models: Mapping[str, Mapping[str, Any]]) -> tuple[str, ...]:
+    """A warning for each of an `AgentRecord`'s models that its provider has withdrawn."""
+    return tuple(dict.fromkeys(m["retired"] for m in models.values() if "retired" in m))
 
 
 class RunLimits(Stored):

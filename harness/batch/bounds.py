@@ -28,6 +28,8 @@ def _agent_bound(run: RunSettings) -> float | None:
     calls = [dearest_call(model) for model in models_of(run.agent, None)]
     if calls and all(call == 0 for call in calls):
         return 0.0
+    if None in calls:  # as when only the reply will tell the price
+        return None
     return run.max_cost and run.max_cost + max((call or 0.0 for call in calls), default=0.0)
 
 

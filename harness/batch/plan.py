@@ -16,6 +16,7 @@ from harness.batch.providers import names_of
 from harness.errors import UserError
 from harness.hashing import task_version
 from harness.network import decide_reach
+from harness.record import retired
 from harness.settings import AgentSettings, RunSettings, Stage, Tier
 from harness.stored import Stored
 from sandboxes.registry import names as backend_names
@@ -52,6 +53,7 @@ class PlannedAgent(Stored):
     spends: bool
     bound: float | None
     """The most that one run costs, if no answer is lost. None where nothing bounds it."""
+    warnings: tuple[str, ...] = ()
 
 
 class Plan(Stored):
@@ -197,11 +199,11 @@ def _plan_agent(grid: Grid, settings: AgentSettings, tasks: list[Task[Any]]) -> 
     from harness.models.checks import check_models
 
     for task in tasks:
-        check_models(run, agent, task.spec)
+        models = check_models(run, agent, task.spec)
     bound = run_bound(run, agent)
     if grid.budget is not None and bound is None:
         raise UserError(
             "A `budget` needs `max_cost`, the limit for one run, and the prices of every model. "
             "Add what is missing."
         )
-    return PlannedAgent(identity=identity, spends=True, bound=bound)
+    return PlannedAgent(identity=identity, spends=True, bound=bound, warnings=retired(models))

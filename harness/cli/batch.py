@@ -46,6 +46,8 @@ def batch(
     read = with_scratch(read_grid(grid), scratch)
     plan = make_plan(with_stand_in_keys(read) if dry_run else read, grid)
     folder = BatchFolder((runs or Path("runs", grid.stem)).resolve())
+    for warning in dict.fromkeys(w for agent in plan.agents.values() for w in agent.warnings):
+        say(f"Warning: {warning}", "yellow")
     if dry_run:
         views.print_estimate(estimate(plan, folder), json)
         return

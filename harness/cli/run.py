@@ -142,6 +142,7 @@ def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Resul
     from harness.errors import UserError
     from harness.folders import new_run_name
     from harness.preflight import get_ready, on_free_gpus
+    from harness.record import retired
     from harness.runner import carry_out
     from harness.staging import scratch_dir
 
@@ -155,7 +156,7 @@ def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Resul
         scratch_dir(settings.scratch)
     with _writing("--runs"):
         folder.mkdir(parents=True)
-    for warning in record.warnings:
+    for warning in (*record.warnings, *retired(record.agent.models)):
         say(f"Warning: {warning}", "yellow")
     try:
         with on_free_gpus(ready, say) as ready, watching(record) as listener:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from harness.errors import InfraError
 from harness.events import Compaction, Message, ToolCall, ToolResult
 from harness.models import toolset
 from harness.models.client import ContextOverflow
@@ -46,7 +47,7 @@ class Chat:
         self._functions_bytes = len(json.dumps(self._functions))
         if self._fenced:
             system = f"{system}\n\n{toolset.block_instructions(self._tools)}".strip()
-        self._history = History(encodable(system))
+        self._history = History(encodable(system), profile.binds_reasoning)
         self._waiting: Reply | None = None
         """The reply whose calls have no answer yet."""
         if system:
@@ -114,10 +115,10 @@ class Chat:
             most = self._history.max_tokens + self._functions_bytes
             try:
                 return self._model.complete(self._history.messages, self._functions, None, most)
-            except ContextOverflow:
+            except ContextOverflow as error:
                 if not self._compact(gently=False):
-                    reason = "its model's context cannot hold the brief and a reply"
-                    raise self._machinery.meter.stop("stopped", reason) from None
+                    reason = f"{error} The brief alone must fit: give the server a longer context."
+                    raise self._machinery.meter.spoil(InfraError(reason, "provider")) from None
 
     def _compact(self, gently: bool) -> bool:
         turns = self._history.compact(gently=gently)

@@ -8,7 +8,7 @@ from typing import Any
 from harness.agents.base import Agent
 from harness.errors import UserError
 from harness.models.addresses import is_listed
-from harness.models.client import experiment_parameters
+from harness.models.composer import experiment_parameters
 from harness.models.library import litellm
 from harness.models.profile import Profile, find_profile
 from harness.secrets import public_url
@@ -38,7 +38,7 @@ def check_model(
     profile = find_profile(settings)
     if endpoints is not None:
         _check_listed(profile, endpoints)
-    if budgeted and profile.prices is None:
+    if budgeted and profile.prices is None and not profile.states_cost:
         raise UserError(
             f"The price of {profile.model} is unknown, so a cost limit cannot be enforced. "
             "Set `input_price` and `output_price`, in USD per million tokens."
@@ -60,7 +60,7 @@ def _models_by_role(settings: RunSettings, agent: Agent) -> dict[str, ModelSetti
     missing = [role for role, model in models.items() if not model.model]
     if missing and agent._needs_model:
         which = f" for its {missing[0]}" if len(models) > 1 else ""
-        raise UserError(f"{own.design} needs a model{which}. Give --model, such as openai/gpt-5.")
+        raise UserError(f"{own.design} needs a model{which}. Give --model, such as openai/gpt-5.6.")
     return {role: model for role, model in models.items() if model.model}
 
 

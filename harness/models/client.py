@@ -11,16 +11,15 @@ from urllib.parse import unquote, urlsplit
 from harness.errors import InfraError
 from harness.events import BaseEvent, ModelFailure, ModelRequest
 from harness.models import gate, library, wire
-from harness.models.failures import Backoff, Failure, diagnose
-from harness.models.profile import NO_KEY, Profile, find_profile
+from harness.models.composer import Composer
+from harness.models.failures import Backoff, Failure, diagnose, unfinished
+from harness.models.profile import NO_KEY, find_profile
 from harness.models.reply import ChatMessage, Reply, read_reply
 from harness.secrets import HIDDEN, Redactor
 from harness.settings import MAIN_ROLE, ModelSettings
 
-_CACHE_MARK = {"type": "ephemeral"}
 _PROMPT_OVERHEAD_TOKENS = 1000  # what a provider wraps around messages and tools
 _MAX_CAUSE_CHARACTERS = 600
-_EXPERIMENT_SETTINGS = ("temperature", "reasoning_effort", "max_tokens")
 
 
 class ContextOverflow(InfraError):
@@ -58,7 +57,7 @@ class Model:
         self.settings = settings
         self.role = role
         self.profile = find_profile(settings)
-        self._seed = seed if "seed" in self.profile.accepts else None
+        self._composer = Composer(settings, self.profile, seed)
         self._endpoints = endpoints
         self._patient = patient
 
@@ -77,20 +76,19 @@ class Model:
         `parameters` are further OpenAI parameters, dropped where the model has none such. A
         caller that knows `max_input_tokens` saves a pass over the messages.
         """
-        arguments = self._arguments(messages, tools, parameters or {})
-        request = ModelRequest(
-            role=self.role, max_cost_usd=self._bound(arguments, max_input_tokens)
-        )
         backoff = Backoff(self.settings.max_wait, self._patient)
         while True:
+            arguments = self._composer.arguments(messages, tools, parameters or {})
+            bound = self._bound(arguments, max_input_tokens)
             with gate.passing(self.settings):
-                on_event(request)
+                on_event(ModelRequest(role=self.role, max_cost_usd=bound))
                 answer = self._attempt(arguments)
             if isinstance(answer, Reply):
                 self._patient = True
                 on_event(answer.event)
                 return answer
-            pause = 0.0 if self._drops_seed(answer, arguments) else backoff.pause_after(answer)
+            mended = self._composer.learns_from(answer, arguments, messages)
+            pause = 0.0 if mended else backoff.pause_after(answer)
             cause = self._without_keys(answer.cause)[:_MAX_CAUSE_CHARACTERS]
             waiting = {"wait_seconds": pause or 0.0, "maybe_billed": answer.maybe_billed}
             on_event(ModelFailure.model_validate({"role": self.role, "cause": cause, **waiting}))
@@ -99,42 +97,18 @@ class Model:
             sleep(pause)
 
     def _attempt(self, arguments: dict[str, Any]) -> Reply | Failure:
-        started, profile = time.monotonic(), self.profile
+        started = time.monotonic()
         image = _image_start(arguments["messages"][-1]) if self.settings.vision else b""
         with wire.watching(self.settings.request_timeout, self._endpoints, image) as exchange:
             try:
                 response = library.completion(**arguments)
                 seconds = time.monotonic() - (exchange.sent or started)
-                return read_reply(response, self.role, profile.model, profile.prices, seconds)
+                body = exchange.body()
+                reply = read_reply(response, body, self.role, self.profile, seconds)
+                in_block = "tools" not in arguments and reply.text.count("```") > 1
+                return unfinished(body, acts=bool(reply.calls) or in_block) or reply
             except Exception as error:  # litellm lets through whatever a provider's parser raises
                 return diagnose(error, exchange)
-
-    def _arguments(
-        self,
-        messages: Sequence[ChatMessage],
-        tools: Sequence[Mapping[str, Any]] | None,
-        parameters: Mapping[str, Any],
-    ) -> dict[str, Any]:
-        profile = self.profile
-        chosen = experiment_parameters(self.settings, profile)
-        if tools and "tools" not in profile.accepts:
-            chosen["allowed_openai_params"] = [*chosen.get("allowed_openai_params", ()), "tools"]
-        optional = {
-            "tools": list(tools) if tools else None,
-            "seed": self._seed,
-            "api_base": profile.api_base,
-            "api_key": profile.key,
-        }
-        return {
-            **parameters,
-            **chosen,
-            **{name: value for name, value in optional.items() if value is not None},
-            "model": profile.model,
-            "messages": _marked(messages) if profile.needs_cache_marks else list(messages),
-            "timeout": self.settings.request_timeout,
-            "max_retries": 0,
-            "drop_params": True,
-        }
 
     def _bound(self, arguments: Mapping[str, Any], input_tokens: int | None) -> float | None:
         profile = self.profile
@@ -145,14 +119,6 @@ class Model:
             input_tokens = len(json.dumps([arguments["messages"], arguments.get("tools")]))
         input_tokens += _PROMPT_OVERHEAD_TOKENS
         return round(profile.prices.bound(input_tokens, output_tokens or 0), 10)
-
-    def _drops_seed(self, failure: Failure, arguments: dict[str, Any]) -> bool:
-        """Some servers that speak OpenAI's protocol refuse a seed. The run does not need one."""
-        if failure.kind != "rejected" or "seed" not in failure.cause or "seed" not in arguments:
-            return False
-        self._seed = None
-        del arguments["seed"]
-        return True
 
     def _without_keys(self, text: str) -> str:
         address = urlsplit(self.profile.api_base or "")
@@ -170,6 +136,8 @@ class Model:
             return ContextOverflow(message, "provider")
         if failure.kind == "garbled":
             return GarbledReply(message, "provider")
+        if failure.kind == "blocked":
+            return InfraError(message, "safety_block")
         if failure.kind == "rejected":
             return Rejected(message, "provider")
         if failure.retry_after:
@@ -179,27 +147,7 @@ class Model:
         return InfraError(message, "provider")
 
 
-def experiment_parameters(settings: ModelSettings, profile: Profile) -> dict[str, Any]:
-    """The settings that a user varies. `checks` refuses any that litellm would drop."""
-    given = {name: getattr(settings, name) for name in _EXPERIMENT_SETTINGS}
-    chosen = {name: value for name, value in given.items() if value is not None}
-    unknown = [name for name in chosen if name not in profile.accepts]
-    if unknown and not profile.listed:  # only the server can say whether it takes them
-        chosen["allowed_openai_params"] = unknown
-    return chosen
-
-
 def _image_start(message: ChatMessage) -> bytes:
     parts = message["content"] if isinstance(message.get("content"), list) else []
     urls = [part["image_url"]["url"] for part in parts if "image_url" in part]
     return urls[0][:100].partition(",")[2][:8].encode() if urls else b""
-
-
-def _marked(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
-    """Ask for the prefix up to the last message to be cached. The next call then reads it."""
-    last = messages[-1]
-    content = last.get("content")
-    if last["role"] == "tool" or not content:
-        return [*messages[:-1], {**last, "cache_control": _CACHE_MARK}]
-    *parts, end = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return [*messages[:-1], {**last, "content": [*parts, {**end, "cache_control": _CACHE_MARK}]}]

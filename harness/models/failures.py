@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import math
 import random
 import re
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Literal
+from typing import Any, Literal
 
 import httpx
 
 from harness.models.wire import Exchange, Withheld
 from harness.secrets import public_url
 
-Kind = Literal["unreachable", "busy", "fault", "overflow", "garbled", "rejected", "fatal"]
+Kind = Literal[
+    "unreachable", "busy", "fault", "overflow", "garbled", "blocked", "rejected", "fatal"
+]
 LONG_WAIT, SHORT_WAIT = 900.0, 30.0
 MAX_BILLED_ATTEMPTS = 6
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_POLL = 0.5, 60.0, 10.0
@@ -23,7 +28,7 @@ _BEHIND_GATEWAY = (408, 502, 504, 520, 524)  # the model may have answered a gat
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) is too long|maximum (prompt|model) len"
     r"|too many (input )?(tokens|images)|exceeds the maximum number of tokens|request_too_large"
-    r"|reduce the length of the messages",
+    r"|reduce the length of the messages|too much media",
     re.IGNORECASE,
 )
 _GARBLED = re.compile(
@@ -31,6 +36,24 @@ _GARBLED = re.compile(
     r"|output that does not match the expected",
     re.IGNORECASE,
 )
+_BLOCKED = re.compile(
+    r"content[ _](filter|policy|management policy)|ResponsibleAIPolicyViolation|(bio|cyber)_policy"
+    r"|flagged (as|for) |for safety reasons|data_?inspection_?failed|Content Exists Risk"
+    r"|considered high risk|PROHIBITED_CONTENT",
+    re.IGNORECASE,
+)
+# Why a reply ended, in every provider's words. litellm turns most of these into `stop`.
+_ENDINGS: dict[Kind, str] = {
+    "blocked": "refusal content_filter content_filtered guardrail_intervened sensitive error_toxic "
+    "safety recitation language blocklist prohibited_content spii escalation model_armor "
+    "image_safety image_prohibited_content image_recitation",
+    "garbled": "malformed_function_call malformed_tool_use unexpected_tool_call "
+    "too_many_tool_calls",
+    "overflow": "model_context_window_exceeded",
+    "fault": "error abort insufficient_system_resource network_error timeout failed cancelled "
+    "other finish_reason_unspecified malformed_response malformed_model_output "
+    "missing_thought_signature in_progress queued load unload",
+}
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
 _REMEDIES = {
     401: "Check the key",
@@ -56,10 +79,58 @@ def diagnose(error: Exception, exchange: Exchange) -> Failure:
         return Failure("rejected", f"The request could not be made: {_one_line(str(error))}")
     if not exchange.response.is_success:
         return _refusal(exchange.response, where)
-    body = exchange.response.text
-    if '"error"' in body[:200] and _OVERFLOW.search(body[:2000]):  # gateways wrap errors in a 200
-        return Failure("overflow", f"The context is full: {_one_line(body)}")
-    return Failure("fault", f"{where} sent a reply that cannot be read: {_one_line(body)}", True)
+    with suppress(AttributeError, TypeError):  # the body may have any shape
+        if failure := unfinished(exchange.body(), acts=False):
+            return failure
+    body = _one_line(exchange.response.text)
+    return Failure("fault", f"{where} sent a reply that cannot be read: {body}", True)
+
+
+def unfinished(body: Mapping[str, Any], acts: bool) -> Failure | None:
+    """What is wrong with a reply that came with status 200. `acts` is whether it has a call."""
+    if reason := (body.get("promptFeedback") or {}).get("blockReason"):
+        return Failure("blocked", f"A safety filter blocked the prompt ({reason})", True)
+    wrapped = body.get("error") or _first(body, "choices").get("error")  # as gateways do
+    error = _one_line(json.dumps(wrapped)) if wrapped else ""
+    if _OVERFLOW.search(error):
+        return Failure("overflow", f"The context is full: {error}")
+    if _BLOCKED.search(error):
+        return Failure("blocked", f"A safety filter blocked the call: {error}", True)
+    reasons = _reasons(body)
+    for kind, words in _ENDINGS.items():
+        reason = next((r for r in reasons or () if r.lower() in words.split()), None)
+        if reason and kind == "blocked":
+            return Failure(kind, f"A safety filter blocked the reply ({reason})", True)
+        if reason and not (acts and kind == "garbled"):
+            return Failure(kind, f"The reply ended with {reason} {error}".strip(), True)
+    if error or (reasons == [] and not acts):
+        return Failure("fault", f"The reply ended with {error or 'no reason, and no call'}", True)
+    return None
+
+
+def _reasons(body: Mapping[str, Any]) -> list[str] | None:
+    """Each reason that the reply gives for its end. None for a protocol that is not known here."""
+    if "choices" in body:  # OpenAI's chat, and all who copy it
+        choice = _first(body, "choices")
+        refused = (choice.get("message") or {}).get("refusal") and "refusal"
+        found = [choice.get("native_finish_reason"), choice.get("finish_reason"), refused]
+    elif "candidates" in body:  # Gemini
+        found = [_first(body, "candidates").get("finishReason")]
+    elif isinstance(body.get("output"), list):  # OpenAI's Responses
+        found = [(body.get("incomplete_details") or {}).get("reason"), body.get("status")]
+        found += [_first(item, "content").get("type") for item in body["output"]]
+    elif "done" in body:  # Ollama
+        found = [body.get("done_reason") or (body["done"] and "stop")]
+    elif keys := body.keys() & {"stop_reason", "stopReason", "finish_reason"}:
+        found = [body[key] for key in keys]  # Anthropic, Bedrock, Cohere
+    else:
+        return [] if body.get("type") == "message" else None
+    return [reason for reason in found if reason and isinstance(reason, str)]
+
+
+def _first(holder: object, key: str) -> Mapping[str, Any]:
+    items = holder.get(key) if isinstance(holder, Mapping) else None
+    return items[0] if isinstance(items, list) and items and isinstance(items[0], dict) else {}
 
 
 def _without_answer(error: Exception, where: str) -> Failure:
@@ -82,6 +153,8 @@ def _refusal(response: httpx.Response, where: str) -> Failure:
     if 300 <= status < 400:
         target = public_url(response.headers.get("location", "another address"))
         return Failure("fatal", f"{where} redirects to {target}. Give the final one as api_base")
+    if status in (400, 403, 422, 451) and _BLOCKED.search(body):
+        return Failure("blocked", f"A safety filter blocked the call. {cause}")
     if status != 429 and _GARBLED.search(body):
         return Failure("garbled", cause, True)
     too_long = status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(body))
@@ -99,8 +172,10 @@ def _refusal(response: httpx.Response, where: str) -> Failure:
 
 def _message(response: httpx.Response) -> str:
     try:
-        return _one_line(str(response.json()["error"]["message"]))
-    except (ValueError, LookupError, TypeError):
+        error = response.json()["error"]
+        # OpenRouter's own message is only "Provider returned error".
+        return _one_line(f"{error['message']} {(error.get('metadata') or {}).get('raw') or ''}")
+    except (ValueError, LookupError, TypeError, AttributeError):
         return _one_line(response.text)
 
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-from harness.models.reply import ChatMessage
+from harness.models.dialects import ChatMessage, without_reasoning
 
 _IMAGE_TOKENS = 30_000  # the most that a provider is known to count for 1024 × 1024 pixels
 _USUAL_IMAGE_TOKENS = 1_500
@@ -26,7 +26,8 @@ def shortened(text: str, characters: int) -> str:
 class History:
     """Adding a message takes the same time however many there are."""
 
-    def __init__(self, system: str) -> None:
+    def __init__(self, system: str, binds_reasoning: bool = False) -> None:
+        self._binds_reasoning = binds_reasoning
         self.messages: list[ChatMessage] = []
         self._starts: list[int] = []
         """Where each turn begins, which is at a reply."""
@@ -107,6 +108,8 @@ class History:
         first = self._starts[0]
         end = self._starts[turns] if turns < len(self._starts) else len(self.messages)
         del self.messages[first:end]
+        if self._binds_reasoning:
+            self.messages[first:] = map(without_reasoning, self.messages[first:])
         self._starts = [start - (end - first) for start in self._starts[turns:]]
         self._recalled.extend(line for recap in self._recaps[:turns] for line in recap)
         del self._recaps[:turns]

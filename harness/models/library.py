@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ _QUIET_IMPORT = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_MODE": "PRODUCTION",
 }
+_LISTED_UNDER = {"ollama_chat": "ollama", "vertex_ai_beta": "vertex_ai"}
+_ROUTE = re.compile(r"^(converse|invoke|responses)/")
+_CLAUDE = re.compile(r"claude-[a-z]+-\d+([-.]\d{1,2}(?!\d))?")
 _loading = threading.Lock()
 _table: dict[str, dict[str, Any]] = {}
 
@@ -28,16 +32,27 @@ def litellm() -> Any:
 
 
 def completion(**arguments: Any) -> dict[str, Any]:
-    """One attempt, as an OpenAI chat completion. A benchmark may replace this function."""
-    response: dict[str, Any] = litellm().completion(**arguments).model_dump(warnings=False)
-    return response
+    """One attempt, as an OpenAI chat completion, with litellm's own price of it as `cost`.
+
+    A benchmark may replace this function.
+    """
+    response = litellm().completion(**arguments)
+    cost = response._hidden_params.get("response_cost")
+    return {**response.model_dump(warnings=False), "cost": cost}
 
 
 def table_entry(provider: str, name: str) -> dict[str, Any]:
     """Prices and abilities as litellm ships them. Its `get_model_info` may use the network."""
     litellm()
+    provider, name = _LISTED_UNDER.get(provider, provider), _ROUTE.sub("", name)
     entry = _table.get(f"{provider}/{name}") or _table.get(name) or {}
     return entry if str(entry.get("litellm_provider")).startswith(provider) else {}
+
+
+def claude_entry(name: str) -> dict[str, Any]:
+    """Anthropic's own entry for a Claude model that some other route serves."""
+    family = _CLAUDE.search(name.lower())
+    return table_entry("anthropic", family[0].replace(".", "-")) if family else {}
 
 
 def declare_vision(provider: str, name: str) -> None:

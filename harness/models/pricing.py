@@ -39,6 +39,8 @@ class Rates:
 @dataclass(frozen=True)
 class Prices:
     tiers: tuple[Rates, ...]
+    users: bool = False
+    """Whether the user set any of them. Otherwise litellm's sum stands, which knows more rules."""
 
     def cost(self, tokens: Tokens) -> float:
         rates = self._rates(tokens.input)
@@ -61,7 +63,9 @@ def find_prices(settings: ModelSettings, entry: Mapping[str, Any]) -> Prices | N
     given[_READ] = settings.cached_price
     own = {key: price for key, price in given.items() if price is not None}
     listed = {
-        k: v * _MILLION for k, v in entry.items() if "cost" in k and isinstance(v, int | float)
+        key: value * _MILLION
+        for key, value in (_from_ranges(entry) | dict(entry)).items()
+        if "cost" in key and isinstance(value, int | float)
     }
     if _INPUT in own:  # the list's cache prices and tiers belong to the list's input price
         listed = {key: listed[key] for key in (_OUTPUT,) if key in listed}
@@ -69,7 +73,17 @@ def find_prices(settings: ModelSettings, entry: Mapping[str, Any]) -> Prices | N
     if _INPUT not in known or _OUTPUT not in known:
         return None
     steps = sorted((int(m[2]) * 1000, m[1]) for key in known if (m := _LONG_PROMPT.fullmatch(key)))
-    return Prices(tuple(_tier(known, own, *step) for step in [(0, ""), *steps]))
+    return Prices(tuple(_tier(known, own, *step) for step in [(0, ""), *steps]), bool(own))
+
+
+def _from_ranges(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Qwen's `tiered_pricing`, under the keys that other models have for long prompts."""
+    prices: dict[str, Any] = {}
+    for tier in entry.get("tiered_pricing", ()):
+        start = int(tier.get("range", [0])[0]) // 1000
+        suffix = f"_above_{start}k_tokens" if start else ""
+        prices |= {key + suffix: value for key, value in tier.items()}
+    return prices
 
 
 def _tier(known: Mapping[str, float], own: Mapping[str, float], above: int, suffix: str) -> Rates:

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from harness.errors import UserError
 from harness.models import addresses
-from harness.models.library import declare_vision, litellm, table_entry
+from harness.models.library import claude_entry, declare_vision, litellm, table_entry
 from harness.models.pricing import Prices, find_prices
 from harness.secrets import public_url
 from harness.settings import ModelSettings
 
 NO_KEY = "not-needed"
 """Sent in place of a key, since litellm would otherwise fall back on another provider's."""
+_OLLAMA_WINDOW = 32_768  # its own default is 4,096 tokens, past which it cuts without a word
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
 
 
 @dataclass(frozen=True)
@@ -31,18 +36,46 @@ class Profile:
     prices: Prices | None
     context_window: int | None
     max_reply: int | None
+    """The longest reply that a call can bring."""
+    reply_limit: int | None
+    """The longest reply that the model can write."""
     vision: bool
     tool_calls: bool
     listed: bool
     """Whether litellm's table has the model."""
     accepts: frozenset[str]
     """The OpenAI parameters that litellm can hand to it."""
+    needs_reasoning_field: bool = False
+    """Whether every reply must go back with `reasoning_content`, even one that had none."""
+    retired: str | None = None
+    """A warning, if the table says that its provider has withdrawn it."""
+
+    @property
+    def is_claude(self) -> bool:
+        return "claude" in self.name.lower()
+
+    @property
+    def binds_reasoning(self) -> bool:
+        """From Claude 5.1 on, a thinking block is refused once anything before it has changed."""
+        version = _VERSION.search(self.name.lower())
+        return self.is_claude and (not version or (int(version[1]), int(version[2] or 0)) >= (5, 1))
+
+    @property
+    def cuts_replies_short(self) -> bool:
+        """Whether a reply gets far less than `reply_limit` unless that is asked for."""
+        roomy = (self.reply_limit or 0) < (self.context_window or 0)
+        return self.is_claude or (roomy and self.provider in ("bedrock", "deepseek"))
+
+    @property
+    def states_cost(self) -> bool:
+        """OpenRouter says in each reply what it billed."""
+        return self.provider == "openrouter" or "//openrouter.ai/" in (self.address or "")
 
     @property
     def needs_cache_marks(self) -> bool:
         """Claude caches only what is marked. Other providers find a stable prefix themselves."""
         routed = self.provider in ("bedrock", "vertex_ai", "openrouter", "azure_ai")
-        return self.provider == "anthropic" or (routed and "claude" in self.name.lower())
+        return self.provider == "anthropic" or (routed and self.is_claude)
 
     def recorded(self) -> dict[str, Any]:
         rates = self.prices.tiers[0] if self.prices else None
@@ -56,6 +89,7 @@ class Profile:
             "context_window": self.context_window,
             "vision": self.vision,
             "tool_calls": self.tool_calls,
+            **({"retired": self.retired} if self.retired else {}),
         }
 
 
@@ -63,15 +97,18 @@ def find_profile(settings: ModelSettings) -> Profile:
     """Raises UserError for a model that cannot be called. Nothing is sent."""
     model = (settings.model or "").strip()
     if not model:
-        raise UserError("No model is named. Give one, such as `--model openai/gpt-5`.")
+        raise UserError("No model is named. Give one, such as `--model openai/gpt-5.6`.")
     name, provider, found_key, found_address = _route(model, settings)
     api_base = (settings.api_base or "").strip() or addresses.address_from_environment(provider)
     _check_address(model, provider, api_base)
-    entry = table_entry(provider, name)
+    own = table_entry(provider, name)
+    entry = claude_entry(name) | own  # a gateway has its own prices, but the model is the same
     if settings.vision:
         declare_vision(provider, name)
     accepts = litellm().get_supported_openai_params(name, provider) or ()
     window = settings.context_window or entry.get("max_input_tokens")
+    if provider.startswith("ollama"):
+        window = window or _OLLAMA_WINDOW
     tool_calls = entry.get("supports_function_calling", "tools" in accepts or not entry)
     return Profile(
         model=model,
@@ -80,14 +117,26 @@ def find_profile(settings: ModelSettings) -> Profile:
         api_base=api_base,
         address=api_base or found_address or addresses.home_address(provider),
         key=_key(settings, provider, api_base, found_key),
-        prices=find_prices(settings, entry),
+        prices=find_prices(settings, own),
         context_window=window,
         max_reply=settings.max_tokens or entry.get("max_output_tokens") or window,
+        reply_limit=entry.get("max_output_tokens"),
         vision=bool(entry.get("supports_vision")) if settings.vision is None else settings.vision,
         tool_calls=bool(tool_calls) if settings.tool_calls is None else settings.tool_calls,
-        listed=bool(entry),
+        listed=bool(own),
         accepts=frozenset(accepts),
+        needs_reasoning_field=provider in ("deepseek", "moonshot")
+        or (provider == "openai" and "deepseek" in name.lower()),
+        retired=_retired(model, own),
     )
+
+
+def _retired(model: str, entry: Mapping[str, Any]) -> str | None:
+    day, successor = entry.get("deprecation_date"), entry.get("successor_model")
+    if not day or day > datetime.now(UTC).date().isoformat():
+        return None
+    instead = f" Its successor is {successor}." if successor else ""
+    return f"{model} was due to be withdrawn on {day}, so calls to it may fail.{instead}"
 
 
 def _route(model: str, settings: ModelSettings) -> tuple[str, str, str | None, str | None]:
@@ -96,7 +145,7 @@ def _route(model: str, settings: ModelSettings) -> tuple[str, str, str | None, s
     except Exception:
         name = ""
     if not name:
-        example = f"openai/{model}" if settings.api_base else "openai/gpt-5"
+        example = f"openai/{model}" if settings.api_base else "openai/gpt-5.6"
         raise UserError(
             f"Unknown provider or model {model!r}. Write PROVIDER/NAME, such as `{example}`."
         )

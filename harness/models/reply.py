@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from harness.events import ModelReply, ToolCall
-from harness.models.pricing import Prices, Tokens
+from harness.models.dialects import ChatMessage, as_received
+from harness.models.pricing import Tokens
+from harness.models.profile import Profile
 from harness.secrets import encodable
 
-ChatMessage = dict[str, Any]
-"""A message in OpenAI's chat format."""
+__all__ = ["NOTHING", "ChatMessage", "Reply", "empty_reply", "read_reply"]
+
 NOTHING = "(no reply)"
 _NOT_SENT_BACK = ("function_call", "annotations", "audio", "images", "refusal", "index")
 _MAX_DEPTH = 30
@@ -37,33 +39,49 @@ class Reply:
 
 
 def read_reply(
-    response: dict[str, Any], role: str, model: str, prices: Prices | None, seconds: float
+    response: dict[str, Any], body: dict[str, Any], role: str, profile: Profile, seconds: float
 ) -> Reply:
-    """Raises LookupError, TypeError or ValueError if `response` holds no answer."""
+    """`response` is what litellm made of the provider's `body`.
+
+    Raises LookupError, TypeError or ValueError if it holds no answer.
+    """
     choice = response["choices"][0]
     given, finish = choice["message"], choice.get("finish_reason")
-    if finish == "error":
-        raise ValueError("the provider failed in mid-reply")
     text = encodable(given.get("content") or "")
     calls, entries = _calls(given.get("tool_calls") or [], role, cut=finish == "length")
     message = _kept(given) | {"role": "assistant", "content": text if text.strip() else None}
     message.pop("tool_calls", None)
     message |= {"tool_calls": entries} if entries else {"content": message["content"] or NOTHING}
     tokens = _tokens(response.get("usage") or {})
+    cost = _cost(profile, tokens, response.get("cost"), body.get("usage") or {})
     event = ModelReply(
         role=role,
-        model=model,
+        model=profile.model,
         text=text,
         reasoning=encodable(given.get("reasoning_content") or ""),
         finish_reason=finish,
         input_tokens=tokens.input,
         cached_tokens=tokens.cached,
         output_tokens=tokens.output,
-        # No prompt is empty, so a count of 0 means that the provider gave none.
-        cost_usd=round(prices.cost(tokens), 12) if prices and tokens.input else None,
+        cost_usd=None if cost is None else round(cost, 12),
         seconds=round(seconds, 3),
     )
-    return Reply(text, calls, event, message)
+    return Reply(text, calls, event, as_received(message, body))
+
+
+def _cost(
+    profile: Profile, tokens: Tokens, litellms: float | None, usage: dict[str, Any]
+) -> float | None:
+    """By the user's prices; else what the provider says that it billed; else litellm's sum."""
+    prices, stated = profile.prices, usage.get("cost")
+    users = prices is not None and prices.users
+    if not users and profile.states_cost and isinstance(stated, int | float) and stated >= 0:
+        # With the user's own key to the model's maker, `cost` is only OpenRouter's fee.
+        makers = (usage.get("cost_details") or {}).get("upstream_inference_cost")
+        return stated + float(makers or 0) * bool(usage.get("is_byok"))
+    if prices is None or not tokens.input:  # no prompt is empty, so the provider gave no count
+        return None
+    return prices.cost(tokens) if users or not litellms else litellms
 
 
 def empty_reply(role: str, model: str) -> Reply:
@@ -139,7 +157,9 @@ def _tokens(usage: dict[str, Any]) -> Tokens:
     return Tokens(
         input=prompt,
         cached=min(count(details.get("cached_tokens")), prompt),
-        cache_written=count(usage.get("cache_creation_input_tokens")),
+        cache_written=count(
+            usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens")
+        ),
         # Some providers count reasoning in the total alone, and bill it as output.
         output=max(
             count(usage.get("completion_tokens")),

@@ -8,11 +8,12 @@ made outside `watching` pass through untouched.
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
@@ -20,6 +21,7 @@ import httpx
 from harness.models.addresses import is_listed
 
 MAX_REPLY_BYTES = 64 << 20
+_CONVERSATION = re.compile(rb'"(messages|contents|input|prompt)"')
 
 
 class Withheld(Exception):
@@ -37,6 +39,14 @@ class Exchange:
     """When the request left. litellm may spend seconds on imports before that."""
     response: httpx.Response | None = None
     error: Exception | None = None
+
+    def body(self) -> dict[str, Any]:
+        """The provider's own reply, if that is a JSON object."""
+        try:
+            parsed = self.response.json() if self.response is not None else None
+        except (ValueError, RecursionError):
+            return {}
+        return parsed if isinstance(parsed, dict) else {}
 
 
 _current: ContextVar[Exchange | None] = ContextVar("exchange", default=None)
@@ -80,6 +90,8 @@ def install() -> None:
         exchange = _current.get()
         if exchange is None:
             return plain(self, request, **options)
+        if exchange.response is not None and not _CONVERSATION.search(request.read()):
+            exchange = replace(exchange)  # such as asking Ollama about a model, after the reply
         exchange.url, exchange.response, exchange.error = str(request.url), None, None
         try:
             _vet(request, exchange)

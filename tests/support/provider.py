@@ -152,12 +152,15 @@ class Provider:
             if isinstance(step, Fault):
                 return step
             self.closing.wait(step.seconds)
-            calls = [(f"call_{next(self._ids)}", *pair) for pair in step.calls]
-            write = _anthropic if request.path.endswith("/messages") else _openai
-            return write(step, calls, *self._bill(request, step))
+            return self._write(request, step)
         finally:
             with self._lock:
                 self.in_flight -= 1
+
+    def _write(self, request, step):
+        calls = [(f"call_{next(self._ids)}", *pair) for pair in step.calls]
+        write = _anthropic if request.path.endswith("/messages") else _openai
+        return write(step, calls, *self._bill(request, step))
 
     def _refusal(self, request):
         sent = request.headers.get("x-api-key") or request.headers.get("authorization", "")

@@ -100,10 +100,10 @@ def test_a_full_context_is_compacted(known, tmp_path):
     assert bool(played.events("model_failure")) is (known is None)
 
 
-def test_a_context_too_small_for_the_brief_is_the_agents_failure(tmp_path):
+def test_a_context_too_small_for_the_brief_is_not_scored(tmp_path):
     result = play(tmp_path, [], provider={"context_window": 100}).result
-    assert (result.status, result.scores.overall) == ("stopped", 0)
-    assert "cannot hold the brief" in result.reason
+    assert (result.status, result.cause, result.scores) == ("infra_error", "provider", None)
+    assert "give the server a longer context" in result.reason
 
 
 def test_the_prefix_is_stable_and_reasoning_goes_back(tmp_path):
