@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import secrets
 import shutil
@@ -12,13 +13,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 _POLL_SECONDS = 0.1
 _MEASURE_ANYWAY_SECONDS = 30.0
-_FULL_BELOW_BYTES = 64 << 10
-_TRIAL_BYTES = 1 << 20
+_TRIAL_MIB = 64
 _NO_SPACE = ("No space left on device", "Disk quota exceeded")
+
+
+class Room(NamedTuple):
+    """What is free on a disk."""
+
+    size: int
+    files: float
+
+    def is_below(self, least: Room) -> bool:
+        return self.size < least.size or self.files < least.files
+
+
+_FULL, _NEARLY_FULL, _TIGHT = Room(64 << 10, 1), Room(64 << 20, 100), Room(1 << 30, 10_000)
 
 
 def entries_under(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
@@ -75,9 +88,9 @@ class DiskGuard:
         self._disks = list({f.parent.stat().st_dev: str(f.parent) for f in folders}.values())
         self._interrupt = interrupt
         self._tripped = False
-        self._was_full = False
         self._lock = threading.Lock()
-        self._free_then = self._free()
+        self._lowest = self._room()
+        self._free_then = [room.size for room in self._lowest]
         self._measured = time.monotonic()
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -97,39 +110,44 @@ class DiskGuard:
             tripped, self._tripped = self._tripped, False
         return tripped
 
-    def disk_failed(self, output: str) -> bool:
-        """Whether the disk ran out under a run that kept to its cap.
+    def ran_out(self, printed: str, failed: bool) -> str | None:
+        """A folder whose disk has run out since the last call, under a run within its cap.
 
-        A quota shows in no figure, so a command's complaint is tested with a write of our own.
+        A write that fails is often removed again at once, so a disk that was nearly full counts
+        if a command failed, and one that was tight if a command complained. A quota shows in no
+        figure, so a complaint is also tested with a write of our own.
         """
-        full = self._was_full or (
-            any(text in output for text in _NO_SPACE) and not self._writable()
-        )
-        self._was_full = False
-        return full and bytes_used(self._folders) <= self.cap
+        complained = any(text in printed for text in _NO_SPACE)
+        least = _TIGHT if complained else _NEARLY_FULL if failed else _FULL
+        with self._lock:
+            lowest, self._lowest = self._lowest, self._room()
+        for disk, room in zip(self._disks, lowest, strict=True):
+            if room.is_below(least) or (complained and not _writable(disk)):
+                return disk if bytes_used(self._folders) <= self.cap else None
+        return None
 
-    def _writable(self) -> bool:
-        try:
-            for folder in self._folders:
-                with tempfile.TemporaryFile(dir=folder.parent, buffering=0) as trial:
-                    if trial.write(bytes(_TRIAL_BYTES)) < _TRIAL_BYTES:
-                        return False
-        except OSError:
-            return False
-        return True
-
-    def _free(self) -> list[int]:
-        return [disk.f_bavail * disk.f_frsize for disk in map(os.statvfs, self._disks)]
+    def _room(self) -> list[Room]:
+        found = map(os.statvfs, self._disks)
+        # Some file systems have no limit on files, and then report none at all.
+        return [Room(d.f_bavail * d.f_frsize, d.f_favail if d.f_files else math.inf) for d in found]
 
     def _watch(self) -> None:
-        while not self._done.wait(_POLL_SECONDS):
+        while not self._done.wait(self._pause()):
             with contextlib.suppress(OSError):
                 self._poll()
 
+    def _pause(self) -> float:
+        """A disk that is nearly full fills, and is freed again, between two usual polls."""
+        return _POLL_SECONDS / (50 if any(r.is_below(_NEARLY_FULL) for r in self._lowest) else 1)
+
     def _poll(self) -> None:
         with self._lock:
-            free = self._free()
-            self._was_full |= min(free) < _FULL_BELOW_BYTES
+            rooms = self._room()
+            free = [room.size for room in rooms]
+            self._lowest = [
+                Room(min(now.size, low.size), min(now.files, low.files))
+                for now, low in zip(rooms, self._lowest, strict=True)
+            ]
             gone = sum(max(0, then - now) for then, now in zip(self._free_then, free, strict=True))
             due = time.monotonic() - self._measured > _MEASURE_ANYWAY_SECONDS
             if not due and self.used + gone <= self.cap:
@@ -140,3 +158,25 @@ class DiskGuard:
             if self.used > self.cap and self.used > min(before + (64 << 10), 2 * self.cap):
                 self._tripped = True
                 self._interrupt()
+
+
+def _writable(folder: str) -> bool:
+    block = bytes(1 << 20)
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:
+            return all(trial.write(block) == len(block) for _ in range(_TRIAL_MIB))
+    except OSError:
+        return False
+
+
+def disk_trouble(folders: Sequence[Path]) -> str | None:
+    """Why a run could not begin to write in one of the folders, if so."""
+    for folder in folders:
+        try:
+            with tempfile.TemporaryFile(dir=folder) as file:
+                file.write(os.urandom(1 << 20))  # zeros would be compressed
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            return f"Cannot write in {folder}: {error.strerror}. Free space."
+    return None

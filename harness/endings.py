@@ -14,7 +14,7 @@ from harness.events import Status
 from sandboxes.base import GpuError, SandboxError
 from tracks.errors import TaskError
 
-CAUSES: dict[Cause, str] = {
+_TITLES: dict[str, str] = {
     "provider": "The provider failed or refused",
     "safety_block": "Blocked by the provider's safety filter",
     "relay": "The relay could not pass a request on",
@@ -29,6 +29,7 @@ CAUSES: dict[Cause, str] = {
     "interrupted": "Interrupted",
     "cut_off": "Its process was killed",
     "medstage": "A fault in medstage",
+    "unrecorded": "No cause was recorded",  # by the first release
 }
 INTERRUPTED = "The run was interrupted."
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -64,6 +65,10 @@ def ending_for(error: BaseException, agents_code: bool = False) -> Stop:
     if cause is None:
         return Stop("infra_error", f"A fault in medstage: {error!r}", "medstage", error)
     return Stop("infra_error", str(error), cause)
+
+
+def describe_cause(cause: str) -> str:
+    return _TITLES.get(cause, cause)
 
 
 def _cause_of(error: BaseException) -> Cause | None:

@@ -20,7 +20,7 @@ Cause = Literal[
     "cut_off",
     "medstage",
 ]
-"""What can spoil a run. `endings.CAUSES` describes each."""
+"""What can spoil a run. `endings.describe_cause` puts each in words."""
 
 
 class UserError(Exception):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +10,7 @@ from harness.endings import Stop, ending_for
 from harness.events import Status
 from harness.record import RunLimits
 from harness.trace import Trace
+from sandboxes.inside.clock import LONGEST_STEP, AwakeClock
 
 __all__ = ["Meter", "Stop"]
 
@@ -25,14 +25,42 @@ class Meter:
         """The first reason to end. It stands even if the agent catches it."""
         self._trace = trace
         self._lock = threading.RLock()
+        self._clock = AwakeClock()
         self._worked = 0.0
-        self._since = time.monotonic()
+        self._since = self.now()
         self._pauses = 0
+
+    def now(self) -> float:
+        """Seconds on a clock that stands still while this process is suspended."""
+        with self._lock:
+            return self._clock.now()
+
+    @property
+    def asleep(self) -> float:
+        self.now()
+        return self._clock.asleep
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Keep reading the clock, which is how it tells a long command from a suspension."""
+        ended = threading.Event()
+
+        def tick() -> None:
+            while not ended.wait(LONGEST_STEP / 5):
+                self.now()
+
+        thread = threading.Thread(target=tick, name="clock", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
 
     @property
     def seconds(self) -> float:
         with self._lock:
-            return self._worked + (0.0 if self._pauses else time.monotonic() - self._since)
+            return self._worked + (0.0 if self._pauses else self.now() - self._since)
 
     @property
     def time_left(self) -> float:
@@ -76,7 +104,7 @@ class Meter:
 
     def restart(self) -> None:
         """Count from here: the stages that `baseline` played are not the agent's."""
-        self.turns, self._worked, self._since = 0, 0.0, time.monotonic()
+        self.turns, self._worked, self._since = 0, 0.0, self.now()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -88,5 +116,5 @@ class Meter:
             yield
         finally:
             with self._lock:
-                self._since = time.monotonic()
+                self._since = self.now()
                 self._pauses -= 1

@@ -57,15 +57,21 @@ class Outages:
     """Tells an allowed host that is down from one that an agent made up under `*.example.org`."""
 
     def __init__(self, allowed: Sequence[str]) -> None:
+        self._allowed = Allowlist(allowed)
         self._named = Allowlist(entry for entry in allowed if "*" not in entry)
         self._answered: set[str] = set()
 
-    def host_down(self, uses: Sequence[HostUse]) -> str | None:
+    def trouble(self, uses: Sequence[HostUse]) -> str | None:
         """Give it each command's connections in turn."""
         reached = {use.host for use in uses if use.outcome == "allowed"}
         self._answered |= reached
         for use in uses:
+            if use.outcome == "refused" and self._allowed.lists(use.host, use.port):
+                return (
+                    f"The allowed host {use.host} is at a private address, which the proxy "
+                    f"refuses. If it is your own mirror, add `--allow-host ADDRESS:{use.port}`."
+                )
             real = use.host in self._answered or self._named.lists(use.host, use.port)
             if use.outcome == "unreachable" and real and use.host not in reached:
-                return use.host
+                return f"The allowed host {use.host} is unreachable. Check the network."
         return None

@@ -28,7 +28,6 @@ from harness.stored import save
 from harness.tools import Tools
 from harness.trace import Listener, Trace
 from sandboxes.base import Places, SandboxError, SandboxSpec
-from sandboxes.gpus import check_inside
 from sandboxes.host_settings import package_hosts
 from tracks.scores import OutputCheck
 
@@ -84,7 +83,7 @@ class _Turns:
 
     def play(self) -> None:
         try:
-            with ExitStack() as stack:
+            with self._meter.running(), ExitStack() as stack:
                 self._play_in_sandbox(stack)
         except BaseException as error:
             # The first reason stands, so a failing clean-up does not void a finished run.
@@ -105,20 +104,30 @@ class _Turns:
         )
         spec = stack.enter_context(ready.agent._equip(self._sandbox_spec(places)))
         sandbox = stack.enter_context(ready.backend(spec))
-        check_inside(sandbox)
         writable = (places.workspace, places.tmp, places.home)
         guard = stack.enter_context(DiskGuard(writable, settings.max_workspace, sandbox.interrupt))
         tools = Tools(sandbox, observer, guard, self._trace, self._meter)
         machinery = Machinery(self._record, settings.agent, self._trace, self._meter, tools)
         self._solve(Run(ready.brief, machinery), tools)
         with self._meter.paused():
+            self._check_at_end(tools)
             with suppress(SandboxError):
                 sandbox.stop()
             self._trace.append(Observed(observation=observer.collect(None, None)))
             self._end()
 
+    def _check_at_end(self, tools: Tools) -> None:
+        """A fault that shows only now stands over the agent's own ending."""
+        assert self._meter.stopped is not None
+        try:
+            if self._meter.stopped.status != "infra_error":
+                tools.checkup.at_end()
+        except SandboxError as error:
+            self._meter.stopped = ending_for(error)
+
     def _sandbox_spec(self, places: Places) -> SandboxSpec:
         ready, proxied = self._ready, self._ready.reach.mode == "allowlist"
+        mirrors = package_hosts() if proxied else ()
         return SandboxSpec(
             wheelhouse=ready.supplies.wheelhouse,
             places=places,
@@ -127,7 +136,8 @@ class _Turns:
             cpus=ready.settings.cpus,
             gpus=self._record.gpus,
             network=ready.reach.mode,
-            allowed_hosts=(*ready.reach.hosts, *(package_hosts() if proxied else ())),
+            allowed_hosts=(*ready.reach.hosts, *mirrors),
+            mirrors=mirrors,
         )
 
     def _check(self, places: Places, outputs: Mapping[str, str]) -> dict[str, OutputCheck]:

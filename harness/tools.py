@@ -9,16 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from harness.checkup import Checkup
 from harness.disk import DiskGuard
-from harness.errors import InfraError
 from harness.events import HostUse, Observed, ToolCall, ToolResult
 from harness.meter import Meter
-from harness.network import Outages
 from harness.stages.observer import Observer
 from harness.trace import Trace
 from harness.viewing import data_url, read_image
 from sandboxes.base import Sandbox
-from sandboxes.gpus import start_driver
 from tracks.errors import InvalidOutput
 
 EXECUTE, VIEW, SUBMIT = "execute_code", "view_image", "submit_results"
@@ -63,6 +61,7 @@ class Tools:
         self, sandbox: Sandbox, observer: Observer, guard: DiskGuard, trace: Trace, meter: Meter
     ) -> None:
         self.sandbox = sandbox
+        self.checkup = Checkup(sandbox, guard, meter)
         self.giving = False
         """While True, calls are `baseline`'s, played for `--start-at`."""
         self.given: list[Outcome] = []
@@ -70,7 +69,6 @@ class Tools:
         self._guard = guard
         self._trace = trace
         self._meter = meter
-        self._outages = Outages(sandbox.spec.allowed_hosts)
         self._actions = 0
         self._one_at_a_time = threading.Lock()
 
@@ -96,6 +94,7 @@ class Tools:
     def begin(self, call: ToolCall) -> ToolCall:
         """Number and record a call. A program in the sandbox carries out its own calls."""
         self._actions += 1
+        self.checkup.before_action()
         update = {"action": self._actions, "given": self.giving, "arguments": _tidied(call)}
         return self._trace.append(call.model_copy(update=update))
 
@@ -113,7 +112,9 @@ class Tools:
         with self._meter.paused():
             observation = self._observer.collect(call, result)
         self._trace.append(Observed(action=call.action, observation=observation))
-        self._check_machine(result)
+        self.checkup.after_action(result, sandbox_idle=self._one_at_a_time.locked())
+        if self._guard.used > 2 * self._guard.cap:
+            raise self._meter.stop("stopped", "its files took twice the cap on disk space")
         return result
 
     @contextmanager
@@ -156,20 +157,6 @@ class Tools:
         except InvalidOutput as error:
             return ToolResult(error=f"cannot show {path}: {error}."), None
         return ToolResult(stdout=f"{path}: {width} × {height} pixels."), url
-
-    def _check_machine(self, result: ToolResult) -> None:
-        if self._guard.disk_failed(result.stdout + result.stderr):
-            raise InfraError(
-                "The disk filled up during the run. Free space, and run it again.", "disk"
-            )
-        if self._guard.used > 2 * self._guard.cap:
-            raise self._meter.stop("stopped", "its files took twice the cap on disk space")
-        if result.exit_code and "cuda" in (result.stdout + result.stderr).lower():
-            start_driver(self.sandbox.spec.gpus)  # raises if the device itself has failed
-        if host := self._outages.host_down(result.hosts):
-            raise InfraError(
-                f"The allowed host {host} is unreachable. Check the network.", "network"
-            )
 
 
 def _tidied(call: ToolCall) -> dict[str, object]:

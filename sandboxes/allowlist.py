@@ -44,16 +44,17 @@ class Allowlist:
     def lists(self, host: str, port: int) -> bool:
         return any(port == own and host_matches(host, entry) for entry, own in self._entries)
 
-    def permits(self, address: str, port: int) -> bool:
+    def permits(self, address: str, port: int, mirror: bool = False) -> bool:
         """Whether a listed host may be reached at the address that it resolved to.
 
-        A private address, such as a lab's mirror, must itself be listed, with its port.
+        A private address must itself be listed, with its port, unless the host is a `mirror`.
         """
         plain = _plain(address)
         if plain.is_multicast or plain.is_link_local or plain.is_unspecified:
             return False
         is_site_local = isinstance(plain, ipaddress.IPv6Address) and plain.is_site_local
-        return (plain.is_global and not is_site_local) or (str(plain), port) in self._addresses
+        is_public = plain.is_global and not is_site_local
+        return is_public or mirror or (str(plain), port) in self._addresses
 
     def _add(self, entry: str) -> None:
         parts = split_authority(entry.removeprefix("*."))

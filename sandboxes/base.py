@@ -80,6 +80,8 @@ class SandboxSpec:
     loopback URL, `http://127.0.0.1:PORT`, that leads to the socket in every network mode."""
     wheelhouse: Path | None = None
     """A folder of staged wheels, which `pip install` finds without a network."""
+    mirrors: tuple[str, ...] = ()
+    """The allowed hosts that may lie at a private address: the index of the host's own pip."""
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ import json
 import secrets
 import socket
 import threading
-import time
 from collections.abc import Mapping
 from typing import Any
+
+from sandboxes.inside.clock import LONGEST_STEP, AwakeClock
 
 MAX_LINE_BYTES = 1 << 20
 SEND_SECONDS = 30.0
@@ -26,6 +27,7 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._buffer = b""
+        self._clock = AwakeClock()
         self._sending = threading.Lock()
         self.noise = b""
         """The last of whatever else arrived: it explains a server that did not start."""
@@ -33,7 +35,7 @@ class Channel:
     def ask(self, request: Mapping[str, object], timeout: float) -> dict[str, Any]:
         secret = secrets.token_hex(16)
         opening = f'{{"id": "{secret}"'.encode()
-        deadline = time.monotonic() + timeout
+        deadline = self._clock.now() + timeout
         try:
             self._connection.settimeout(min(timeout, SEND_SECONDS))
             with contextlib.suppress(ConnectionError):  # the read below gets any last words
@@ -70,10 +72,10 @@ class Channel:
         return line
 
     def _receive(self, deadline: float) -> bytes:
-        left = deadline - time.monotonic()
-        if left <= 0:
-            raise TimeoutError("timed out")
-        self._connection.settimeout(left)
-        if chunk := self._connection.recv(1 << 16):
-            return chunk
-        raise ConnectionError("the connection closed")
+        self._connection.settimeout(LONGEST_STEP / 2)
+        while self._clock.now() < deadline:
+            with contextlib.suppress(TimeoutError):
+                if chunk := self._connection.recv(1 << 16):
+                    return chunk
+                raise ConnectionError("the connection closed")
+        raise TimeoutError("timed out")

@@ -145,6 +145,8 @@ class DockerSandbox(ServedSandbox):
             pids_limit=spec.pids,
             nano_cpus=int(cpus * 1e9) if cpus else None,
             device_requests=[request] if spec.gpus else None,
+            # With a request alone, `systemctl daemon-reload` takes the GPU from the container.
+            devices=[str(path) for path in gpus.device_files(spec.gpus)],
         )
 
     def _network_mode(self, api: APIClient) -> str:

@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from sandboxes.base import GpuError, Sandbox
+from sandboxes.base import CommandResult, GpuError, Sandbox
+from sandboxes.inside import cuda
 
 SHARED_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 CUDA_SECONDS = 120
-TRY_CUDA = """
-import ctypes, os, sys
-try:
-    cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-except OSError:
-    sys.exit("libcuda.so.1 cannot be loaded")
-if code := cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
-    sys.exit(f"the driver gives error {code}")
-with open("/proc/self/maps") as maps:
-    library = next(line for line in maps if "/libcuda.so" in line).split(None, 5)[5]
-print(count.value, os.path.dirname(library))
-"""
-"""Prints the number of devices that CUDA sees, and the folder of the driver's libraries."""
 _SYSTEM_LIBRARIES = ("/lib", "/usr/lib", "/usr/local/lib")
 _DRIVER_LIBRARIES = ("libcuda.so*", "libcudadebugger.so*", "libnvcuvid.so*", "libnvidia-*.so*")
 
@@ -61,6 +52,12 @@ def leased(ids: tuple[str, ...]) -> list[Gpu]:
     return [known[name] for name in ids]
 
 
+def device_files(ids: tuple[str, ...]) -> list[Path]:
+    """What a sandbox must be able to open, of what exists."""
+    own = [gpu.device for gpu in leased(ids)]
+    return [path for path in (*own, *map(Path, SHARED_DEVICES)) if own and path.exists()]
+
+
 def visible_devices(ids: tuple[str, ...]) -> str:
     """A value for CUDA_VISIBLE_DEVICES. Unlike an index, a UUID means the same everywhere."""
     return ",".join([gpu.uuid for gpu in leased(ids)] or ids)
@@ -75,7 +72,7 @@ def start_driver(ids: tuple[str, ...]) -> list[Path]:
         return []
     try:
         done = subprocess.run(
-            [sys.executable, "-I", "-c", TRY_CUDA],
+            [sys.executable, "-I", "-c", _trial(launch=False)],
             env={**os.environ, "CUDA_VISIBLE_DEVICES": ",".join(uuids)},
             capture_output=True,
             text=True,
@@ -83,11 +80,10 @@ def start_driver(ids: tuple[str, ...]) -> list[Path]:
         )
     except subprocess.TimeoutExpired:
         raise GpuError("CUDA hangs on this machine. Check the NVIDIA driver.") from None
-    if done.returncode:
-        raise GpuError(
-            f"CUDA fails on this machine: {_last_line(done.stderr)}. Check the NVIDIA driver."
-        )
-    folder = Path(done.stdout.strip().partition(" ")[2])
+    found = _findings(done.stdout, done.stderr)
+    if "failure" in found:
+        raise GpuError(f"CUDA fails on this machine: {found['failure']}. Check the NVIDIA driver.")
+    folder = Path(found["libraries"])
     return sorted(path for pattern in _DRIVER_LIBRARIES for path in folder.glob(pattern))
 
 
@@ -96,19 +92,49 @@ def separate_driver(ids: tuple[str, ...]) -> list[Path]:
     return [path for path in start_driver(ids) if not str(path).startswith(_SYSTEM_LIBRARIES)]
 
 
-def check_inside(sandbox: Sandbox) -> None:
-    """Raise unless CUDA in a started sandbox sees as many devices as were leased."""
-    if not (wanted := len(leased(sandbox.spec.gpus))):
-        return
-    done = sandbox.execute("python", TRY_CUDA, CUDA_SECONDS)
-    seen = done.stdout.partition(" ")[0]
-    if done.exit_code or seen != str(wanted):
-        cause = _last_line(done.stderr) if done.exit_code else f"it sees {seen} of {wanted} GPUs"
-        raise GpuError(
-            f"CUDA fails in the {sandbox.name} sandbox: {cause}. Check the NVIDIA driver, or try "
-            "another --sandbox."
-        )
+class GpuCheck:
+    """Made in a started sandbox, it raises GpuError unless a kernel runs on each leased device."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._wanted = len(leased(sandbox.spec.gpus))
+        if self._wanted:
+            done = sandbox.execute("python", _trial(launch=True), CUDA_SECONDS)
+            remedy = (
+                "Check the NVIDIA driver. One before 580, or a V100, needs `--image full-cu12`."
+            )
+            self._python = self._read(done, remedy)["python"]
+
+    def again(self, end_jobs: bool = False) -> None:
+        """Raise if the sandbox has lost its devices, as a container can while the host is well.
+
+        It launches nothing, since the agent's own jobs may hold all of a device's memory, and
+        it uses nothing that the agent could have installed.
+        """
+        if not self._wanted:
+            return
+        if end_jobs:
+            self._sandbox.interrupt()
+        command = shlex.join([self._python, "-I", "-S", "-c", _trial(launch=False)])
+        done = self._sandbox.execute("bash", command, CUDA_SECONDS)
+        if done.ended_by in (None, "timeout"):  # other limits are the agent's to have used up
+            self._read(done, "It worked when the run began. Check the node, and run it again.")
+
+    def _read(self, done: CommandResult, remedy: str) -> dict[str, Any]:
+        found = _findings(done.stdout, done.stderr)
+        if found.get("devices") != self._wanted:
+            cause = found.get("failure") or f"it sees {found['devices']} of {self._wanted} GPUs"
+            raise GpuError(f"CUDA fails in the {self._sandbox.name} sandbox: {cause}. {remedy}")
+        return found
 
 
-def _last_line(stderr: str) -> str:
-    return stderr.strip().rpartition("\n")[2].rstrip(".") or "the program crashed"
+def _trial(launch: bool) -> str:
+    return f"{Path(cuda.__file__).read_text('utf-8')}\nmain({launch})\n"
+
+
+def _findings(stdout: str, stderr: str) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = json.loads(stdout.strip().rpartition("\n")[2])
+    except ValueError:
+        return {"failure": stderr.strip().rpartition("\n")[2].rstrip(".") or "the trial crashed"}
+    return found

@@ -96,7 +96,12 @@ class Layout:
         """Each unix socket that gets a loopback port, with the variables that name the port."""
         found = {self.path(_service(name)): [name] for name in self._spec.services}
         if self._spec.network == "allowlist":
-            found[self.path(f"{CONTROL}/{PROXY_SOCKET}")] = list(host_settings.PROXY_VARIABLES)
+            found[self.path(f"{CONTROL}/{PROXY_SOCKET}")] = [
+                *host_settings.PROXY_VARIABLES,
+                # NO_PROXY would send pip to the sandbox's own loopback.
+                *["PIP_PROXY"]
+                * any(m.startswith(("localhost", "127.")) for m in self._spec.mirrors),
+            ]
         return found
 
     def links(self) -> dict[str, str]:

@@ -66,8 +66,11 @@ def resolve(host: str, port: int) -> list[str]:
 
 
 class Proxy:
-    def __init__(self, path: Path, allowed_hosts: Iterable[str]) -> None:
+    def __init__(
+        self, path: Path, allowed_hosts: Iterable[str], mirrors: Iterable[str] = ()
+    ) -> None:
         self._allowlist = Allowlist(allowed_hosts)
+        self._mirrors = Allowlist(mirrors)
         self._listener = _listen(path)
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(MAX_CONNECTIONS)
@@ -181,7 +184,8 @@ class Proxy:
             if optional:  # a node behind a proxy often cannot resolve outside names
                 return []
             raise
-        if not all(self._allowlist.permits(address, port) for address in addresses):
+        mirror = self._mirrors.lists(host, port)
+        if not all(self._allowlist.permits(address, port, mirror) for address in addresses):
             raise Declined("refused", "is at a private address, which a sandbox may not reach")
         return addresses
 

@@ -135,7 +135,9 @@ class ServedSandbox(Sandbox):
         if self.spec.network == "allowlist":
             from sandboxes.proxy import Proxy
 
-            self._proxy = Proxy(control / layout.PROXY_SOCKET, self.spec.allowed_hosts)
+            self._proxy = Proxy(
+                control / layout.PROXY_SOCKET, self.spec.allowed_hosts, self.spec.mirrors
+            )
             self._cleanup.callback(self._proxy.close)
 
     def _connect(self, *, restarted: bool) -> None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from harness.agents.registry import make_agent
@@ -24,6 +27,7 @@ from harness.batch.slurm_client import require_slurm
 from harness.batch.start import Start, new_start
 from harness.batch.status import Status, read_status
 from harness.batch.worker import patience_seconds, sweep, too_few_gpus
+from harness.disk import disk_trouble
 from harness.errors import InfraError, UserError
 from harness.gpus import visible_gpus
 from harness.preflight import choose_backend
@@ -81,6 +85,21 @@ def ensure_images(plan: Plan, backend: type[Sandbox], progress: Progress) -> dic
     }
     images = {name: backend.ensure_image(name, progress) for name in set(wanted.values())}
     return {id_: images[name] for id_, name in wanted.items()}
+
+
+def wait_for_room(plan: Plan, folder: BatchFolder, warn: Callable[[str], None]) -> None:
+    """As a worker does before each run. A folder that cannot be written at all is refused later."""
+    wanted = (folder.root, Path(plan.grid.shared.scratch or tempfile.gettempdir()))
+    present = [next(filter(Path.exists, (path, *path.parents))) for path in wanted]
+    folders = [path for path in present if os.access(path, os.W_OK)]
+    deadline, told = time.monotonic() + patience_seconds(), False
+    while trouble := disk_trouble(folders):
+        if time.monotonic() > deadline:
+            raise InfraError(f"No run was started. {trouble}", "disk")
+        if not told:
+            warn(f"The batch is waiting. {trouble}")
+        told = True
+        time.sleep(1)
 
 
 def prepare(plan: Plan, folder: BatchFolder, executor: str, progress: Progress) -> Start:

@@ -16,8 +16,9 @@ from harness.batch.plan import Cell
 from harness.hashing import short_hash
 from harness.secrets import Redactor
 
-Kind = Literal["provider", "task", "cut", "interrupted"]
-"""`cut` is a worker that died; `task` is every other fault that is not the provider's."""
+Kind = Literal["provider", "blocked", "task", "cut", "interrupted"]
+"""`provider` is a fault that will meet an agent on every task, and `task` one that will meet every
+agent. A safety block says nothing of other cells, nor does a worker that died, which is `cut`."""
 
 IN_A_ROW = {"provider": 3, "task": 6}
 """So many faults, one after the other and with no success between, are taken to be for good."""

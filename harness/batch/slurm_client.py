@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from harness.batch.folder import BatchFolder
@@ -20,6 +21,8 @@ from harness.errors import InfraError, UserError
 from harness.hashing import short_hash
 
 _OUTAGE_SECONDS = 1800.0
+_CPUS_PER_GPU = 8
+_GPU_COUNT = re.compile(r"\bgpu(?::[^:,(]+)?:(\d+)(?=[,(]|$)")
 _QUEUE_FULL = ("MaxSubmit", "submit limit")
 _NO_ANSWER = ("temporarily unable", "timed out", "Unable to contact")
 
@@ -97,7 +100,7 @@ class SlurmClient:
         from submitit.core.utils import FailedJobError
 
         grid = self._grid
-        cpus = math.ceil(grid.shared.cpus or 0)
+        cpus = math.ceil(grid.shared.cpus or 0) or _usual_cpus(needs.gpus, grid.slurm.options)
         memory = min(needs.memory_mib, _largest_node_mib())
         options = grid.slurm.for_job(needs.minutes, needs.gpus, memory, cpus)
         executor = submitit.SlurmExecutor(self.logs, python=f"{shlex.quote(sys.executable)} -P")
@@ -122,6 +125,22 @@ class SlurmClient:
                 raise Outage(f"Slurm does not answer: {cause}.") from None
             raise UserError(f"Slurm refused the job: {cause}. Correct [slurm].") from None
         return [job.job_id for job in submitted]
+
+
+def _usual_cpus(gpus: int, options: Mapping[str, object]) -> int:
+    """A site's default is often one CPU, on which a GPU idles while the data is resampled.
+
+    The job asks for its GPUs' share of a node, so that it keeps no other GPU from being used.
+    """
+    partition = [f"--partition={options['partition']}"] if "partition" in options else []
+    shares = []
+    with contextlib.suppress(InfraError, OSError, ValueError):
+        for line in _slurm("sinfo", "--noheader", "--format=%c %G", *partition).splitlines():
+            cpus, _, resources = line.partition(" ")
+            devices = sum(map(int, _GPU_COUNT.findall(resources)))
+            if devices:
+                shares.append(int(cpus.rstrip("+")) // devices)
+    return min(_CPUS_PER_GPU, *shares) * gpus if shares else 0
 
 
 def _largest_node_mib() -> int:

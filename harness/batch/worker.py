@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import socket
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -25,9 +24,9 @@ from harness.batch.providers import cap_calls
 from harness.batch.spending import Guard, reserve
 from harness.batch.start import Start
 from harness.derive import ending_of
+from harness.disk import disk_trouble
 from harness.endings import INTERRUPTED
 from harness.errors import InfraError, UserError
-from harness.events import ModelFailure, ModelReply, ToolCall
 from harness.gpus import lease_gpus, visible_gpus, wait_for_gpus
 from harness.preflight import Ready, get_ready
 from harness.runner import carry_out
@@ -42,7 +41,11 @@ EXPECTED = (InfraError, UserError, SandboxError, TaskError, OSError)
 WORKER_FILE = "worker.json"
 PATIENCE_VARIABLE, DEFAULT_PATIENCE_SECONDS = "MEDSTAGE_OUTAGE_SECONDS", 600.0
 _POLL_SECONDS = 0.5
-_ROOM_BYTES = 1 << 20
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("provider", "relay", "launch"), "provider"),
+    "safety_block": "blocked",
+    "suspended": "interrupted",
+}
 
 
 class Worker:
@@ -105,15 +108,8 @@ class Worker:
         return True
 
     def _trouble(self) -> str | None:
-        try:
-            for folder in (self._folder.state, scratch_dir(self._plan.grid.shared.scratch)):
-                with tempfile.TemporaryFile(dir=folder) as file:
-                    file.write(os.urandom(_ROOM_BYTES))  # zeros would be compressed
-                    file.flush()
-                    os.fsync(file.fileno())
-        except OSError as error:
-            return f"Cannot write to the disk: {error.strerror}. Free space."
-        return self._backend.unavailable()
+        folders = (self._folder.state, scratch_dir(self._plan.grid.shared.scratch))
+        return disk_trouble(folders) or self._backend.unavailable()
 
     def _advance(self, cell: Cell, claim: Claim) -> Outcome:
         for entry in attempts.settle(self._folder, cell.folder):
@@ -214,10 +210,8 @@ def sweep(start: Start) -> None:
 
 
 def diagnose(run_dir: Path) -> tuple[Kind, str]:
-    events = attempts.whole_trace(run_dir) or []
-    steps = [event for event in events if isinstance(event, ModelFailure | ModelReply | ToolCall)]
-    failed_call = bool(steps) and isinstance(steps[-1], ModelFailure)
-    return "provider" if failed_call else "task", ending_of(events).reason
+    ending = ending_of(attempts.whole_trace(run_dir) or [])
+    return _KINDS.get(ending.cause or "", "task"), ending.reason
 
 
 def describe(error: Exception) -> str:

@@ -52,6 +52,7 @@ def batch(
         views.print_estimate(estimate(plan, folder), json)
         return
     Interrupts(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    driver.wait_for_room(plan, folder, lambda text: say(text, "yellow"))
     with building() as progress:
         start = driver.prepare(plan, folder, executor, progress)
     views.announce(start, executor)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from harness.report.compare import Comparison
-    from harness.report.loading import Filter, Unscored
+    from harness.report.loading import Filter, Spoiled, Unscored
     from harness.report.summary import PoolSummary
 
 Runs = Annotated[Path, Argument(help="A folder of runs, searched at any depth.")]
@@ -57,7 +57,7 @@ def report(
     else:
         for pool in summary.pools:
             _print_pool(pool)
-    _say_unscored(summary.unscored)
+    _say_unscored(summary.unscored, summary.spoiled)
     for run in summary.unreadable_traces[:_SKIPS_SHOWN]:
         say(f"Counted, but without its turns: {run.run}. {run.reason}", "yellow")
     say(f"Report: {folder.absolute() / 'index.html'}")
@@ -78,10 +78,11 @@ def compare(
     from harness.report.summary import REPORT_FORMAT, as_json
 
     loaded = load_runs(runs, _filter(task, track, tier))
-    _say_unscored(loaded.unscored)
+    _say_unscored(loaded.unscored, loaded.spoiled())
     comparisons = compared(loaded.rows, a, b)
     if json:
-        print(as_json({"format": REPORT_FORMAT, "comparisons": comparisons}), end="")
+        found = {"comparisons": comparisons, "spoiled": loaded.spoiled()}
+        print(as_json({"format": REPORT_FORMAT, **found}), end="")
         return
     for comparison in comparisons:
         _print_comparison(comparison)
@@ -100,14 +101,16 @@ def _filter(tasks: list[str] | None, tracks: list[str] | None, tiers: list[str] 
     return Filter(tuple(tasks or ()), tuple(tracks or ()), known)
 
 
-def _say_unscored(unscored: "list[Unscored]") -> None:
-    from harness.report.wording import unscored_note
+def _say_unscored(unscored: "list[Unscored]", spoiled: "list[Spoiled]") -> None:
+    from harness.report.wording import spoiled_note, unscored_note
 
     damaged = [run for run in unscored if run.cause == "damaged"]
     for run in damaged[:_SKIPS_SHOWN]:
         say(f"Skipped {run.run}. {run.reason}", "yellow")
     if unscored:
         say(f"Not scored, and counted against no agent. {unscored_note(unscored)}", "yellow")
+    for one in spoiled:
+        say(f"  {one.agent}: {spoiled_note(one)}", "yellow")
 
 
 def _print(text: str, style: str | None = None) -> None:

@@ -151,7 +151,8 @@ class Chat:
             self._history.recap(encodable(f"- {what[:_RECAP_CHARACTERS]} -> {ending}"))
         for outcome in outcomes:
             if outcome.image_url is not None:
-                self._history.show(encodable(outcome.result.stdout), outcome.image_url)
+                caption = f"The picture {outcome.call.arguments['path']}:"
+                self._history.show(encodable(caption), outcome.image_url)
 
     def _add_result(self, call: ToolCall, text: str) -> None:
         if self._fenced:

@@ -35,6 +35,7 @@ class MeteredModel:
                 # A batch runs unwatched, and often starts beside the server that it calls.
                 patient=record.cell is not None or self._meter.turns > 0,
             )
+        self._asked = 0.0
         self.role = role
         self.profile = self._model.profile
 
@@ -63,7 +64,7 @@ class MeteredModel:
                 raise
             except InfraError as error:
                 raise self._meter.spoil(error) from None
-            self._meter.refund(-reply.event.seconds)
+            self._meter.refund(-min(reply.event.seconds, self._meter.now() - self._asked))
         self._meter.charge(reply.event.cost_usd)
         return reply
 
@@ -79,6 +80,8 @@ class MeteredModel:
     def _record(self, event: BaseEvent) -> None:
         if isinstance(event, ModelRequest) and self._meter.stopped is not None:
             raise self._meter.stopped
+        if isinstance(event, ModelRequest):
+            self._asked = self._meter.now()
         with self._tools.infrastructure():
             self._trace.append(event)
 

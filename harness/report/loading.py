@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -68,6 +68,19 @@ class Unscored:
     task: str | None = None
     tier: str | None = None
     reason: str = ""
+    spoiled_by: str | None = None
+    """For an infrastructure fault: the `cause` in its result."""
+
+
+@dataclass(frozen=True)
+class Spoiled:
+    """An agent's runs that have no score. Its scores rest on the others, which may be easier."""
+
+    agent: str
+    runs: int
+    scored: int
+    causes: dict[str, int]
+    """The commonest first."""
 
 
 @dataclass
@@ -80,6 +93,17 @@ class Runs:
 
     def name(self, path: Path) -> str:
         return "/".join(path.parts[len(self.root.parts) :]) or "."
+
+    def spoiled(self) -> list[Spoiled]:
+        causes: dict[str, Counter[str]] = defaultdict(Counter)
+        for run in self.unscored:
+            if run.agent and run.spoiled_by:
+                causes[run.agent][run.spoiled_by] += 1
+        scored = Counter(agent for agent, _ in {(row.agent, row.id) for row in self.rows})
+        return [
+            Spoiled(agent, counts.total(), scored[agent], dict(counts.most_common()))
+            for agent, counts in sorted(causes.items())
+        ]
 
     def damaged(self, folder: Path, error: Exception) -> Unscored:
         """The reason can quote the file, and so is text to leave out when sharing."""
@@ -140,7 +164,8 @@ def _add_result(runs: Runs, name: str, result: Result, attempt: bool) -> None:
     if lost or attempt:
         reason = "" if runs.share or result.restricted else result.reason
         about = (result.name, result.task, result.tier, reason)
-        runs.unscored.append(Unscored("infra_error" if lost else "unfinished", name, *about))
+        cause = (result.cause or "unrecorded") if lost else None
+        runs.unscored.append(Unscored("infra_error" if lost else "unfinished", name, *about, cause))
         return
     try:
         runs.rows += rows_of(name, result)

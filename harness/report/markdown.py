@@ -35,6 +35,12 @@ def markdown(summary: Summary) -> str:
             "## Not scored",
             f"{wording.unscored_note(summary.unscored)} They count against no agent.",
         ]
+        blocks.append(
+            "\n".join(
+                f"- **{_text(one.agent)}**: {_text(wording.spoiled_note(one))}"
+                for one in summary.spoiled
+            )
+        )
         damaged = [run for run in summary.unscored if run.cause == "damaged"]
         blocks.append(
             "\n".join(f"- Skipped {_text(f'{run.run}. {run.reason}')}" for run in damaged)

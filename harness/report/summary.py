@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.report.failures import Rivals
 from harness.report.leaderboard import Board, boards
-from harness.report.loading import CAUSES, Filter, Runs, Unscored
+from harness.report.loading import CAUSES, Filter, Runs, Spoiled, Unscored
 from harness.report.pools import Basis, Pool, cautions, grouped, split
 from harness.report.profiles import Profile, profile
 from harness.report.statistics import Weighting
@@ -40,6 +40,7 @@ class Summary:
     unscored_counts: dict[str, int]
     unreadable_traces: list[Unscored]
     """Runs whose result counts, but whose page could not show their turns."""
+    spoiled: list[Spoiled]
 
 
 def summarise(runs: Runs, weighting: Weighting = "tasks") -> tuple[Summary, list[Pool]]:
@@ -55,6 +56,7 @@ def summarise(runs: Runs, weighting: Weighting = "tasks") -> tuple[Summary, list
         unscored=runs.unscored,
         unscored_counts={cause: causes[cause] for cause in CAUSES},
         unreadable_traces=[],
+        spoiled=runs.spoiled(),
     )
     return summary, pools
 

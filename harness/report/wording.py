@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from harness.endings import describe_cause
 from harness.report.compare import Comparison
 from harness.report.failures import FailureMode
 from harness.report.leaderboard import Board, Entry
-from harness.report.loading import CAUSES, Unscored
+from harness.report.loading import CAUSES, Spoiled, Unscored
 from harness.report.measures import TITLES, counted
 from harness.report.profiles import Profile
 from harness.report.statistics import Weighting
@@ -85,6 +86,15 @@ def unscored_note(unscored: Sequence[Unscored]) -> str:
     return " ".join(
         f"{title}: {counts[cause]:,}." for cause, title in CAUSES.items() if counts[cause]
     )
+
+
+def spoiled_share(spoiled: Spoiled) -> str:
+    return f"{spoiled.runs:,} of {counted(spoiled.runs + spoiled.scored, 'run')} spoiled"
+
+
+def spoiled_note(spoiled: Spoiled) -> str:
+    causes = (f"{describe_cause(cause)}: {runs:,}." for cause, runs in spoiled.causes.items())
+    return f"{spoiled_share(spoiled)}. {' '.join(causes)}"
 
 
 def filter_note(summary: Summary) -> str:

@@ -9,8 +9,8 @@ from harness.stages import paths
 from harness.stages.flow import patterns
 from harness.stages.flow.effects import CARD, INPUT, MODEL, RESULT, STRANGE, Tags
 
-MAX_ENTRIES = 2_000
-"""Kinds of file, where the files of all cases are one kind. Past this, the oldest are dropped."""
+MAX_UNRELATED = 2_000
+"""Kinds of file that hold nothing of the task, as in a clone. Past this, the oldest are dropped."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Ledger:
         self.just_kept: set[str] = set()
         """The paths that the latest action has a snapshot of."""
         self._entries: dict[str, Entry] = {}
+        self._unrelated: dict[str, None] = {}
         self._wild: set[str] = set()
         """The shapes that stand for many files."""
         self._folders: set[str] = set()
@@ -55,9 +56,12 @@ class Ledger:
         self._folders.update(_folders_of(shape))
         if "?" in shape:
             self._wild.add(shape)
-        if len(self._entries) > MAX_ENTRIES:
-            oldest = next(iter(self._entries))
-            del self._entries[oldest]
+        self._unrelated.pop(shape, None)
+        if not (entry.tags or entry.is_result):
+            self._unrelated[shape] = None
+        if len(self._unrelated) > MAX_UNRELATED:
+            oldest = next(iter(self._unrelated))
+            del self._entries[oldest], self._unrelated[oldest]
             self._wild.discard(oldest)
 
     def at(self, path: str) -> Entry | None:

@@ -13,11 +13,11 @@ import resource
 import selectors
 import signal
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 from . import home
+from .clock import AwakeClock
 from .limits import Breach, Limits
 from .output import Output
 from .processes import HAS_PROC, MARK, Family
@@ -33,10 +33,10 @@ PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 class Command:
     """The command in progress."""
 
-    def __init__(self, number: int, request: dict[str, Any]) -> None:
+    def __init__(self, number: int, request: dict[str, Any], began: float) -> None:
         self.number = number
         self.request = request
-        self.began = time.monotonic()
+        self.began = began
         self.deadline = self.began + request["timeout"]
         self.stdout, self.stderr = Output(), Output()
         self.ended_by: str | None = None
@@ -47,6 +47,7 @@ class Server:
         self.config = config
         self.env = env
         self.venv_marker = env["VIRTUAL_ENV"] + "/pyvenv.cfg"
+        self.clock = AwakeClock()
         self.family = Family()
         self.limits = Limits(config["memory_bytes"], config["pids"], config["has_cgroup"])
         self.selector = selectors.DefaultSelector()
@@ -86,7 +87,7 @@ class Server:
 
     def _begin(self, request: dict[str, Any]) -> None:
         self.tags.append(request["tag"])
-        command = self.command = Command(len(self.tags), request)
+        command = self.command = Command(len(self.tags), request, self.clock.now())
         if not self.scripts:
             self.next_check = command.began + POLL_SECONDS
         try:
@@ -157,12 +158,12 @@ class Server:
 
     def _supervise(self) -> None:
         any_alive = self.family.reap()
-        command, now = self.command, time.monotonic()
+        command, now = self.command, self.clock.now()
         finished = command is not None and self.family.exit_code is not None
         if any_alive and (finished or now >= self.next_check):
             self._note(self.limits.enforce(self.family))
             # A survey of many processes is slow: spend at most a fifth of the time on it.
-            self.next_check = now + max(POLL_SECONDS, 5 * (time.monotonic() - now))
+            self.next_check = now + max(POLL_SECONDS, 5 * (self.clock.now() - now))
         if command is None:
             return
         if self.family.exit_code is None and now >= command.deadline:
@@ -200,7 +201,7 @@ class Server:
             stdout=command.stdout.text(),
             stderr=command.stderr.text(),
             notes=list(dict.fromkeys(self.notes)),
-            seconds=time.monotonic() - command.began,
+            seconds=self.clock.now() - command.began,
             ended_by=command.ended_by,
             background=sorted({self.tags[number - 1] for number in alive}),
         )

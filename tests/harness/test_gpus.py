@@ -1,8 +1,10 @@
 """Runs on GPUs, with a stand-in for the driver."""
 
+import dataclasses
 import json
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -67,6 +69,23 @@ def test_a_device_that_fails_during_a_run_is_no_fault_of_the_agent(driver, task,
     result = run(tmp_path, task, Commands([f"touch {driver}/broken; {CUDA_FAILS}", ANSWER_ALL]))
     assert (result.status, result.scores) == ("infra_error", None)
     assert "CUDA fails on this machine: the driver gives error 999" in result.reason
+    assert result.cause == "gpu"
+
+
+class LosesItsGpu(Commands):
+    """Its sandbox loses the device once `lost` exists in its workspace. The host keeps it."""
+
+    @contextmanager
+    def _equip(self, spec):
+        yield dataclasses.replace(spec, env={"FAKE_GPUS_BROKEN": "/workspace/lost"})
+
+
+@pytest.mark.parametrize(("then", "commands"), [(CUDA_FAILS, 0), ("echo on the CPU", 2)])
+def test_a_sandbox_that_loses_its_device_has_no_score(then, commands, driver, task, tmp_path):
+    ready("bubblewrap")
+    agent = LosesItsGpu([f"touch lost; {then}", ANSWER_ALL])
+    result = run(tmp_path, task, agent, sandbox="bubblewrap")
+    assert (result.scores, result.cause, len(agent.outcomes)) == (None, "gpu", commands)
 
 
 def test_a_cuda_error_on_a_sound_device_is_the_agents_own(driver, task, tmp_path):

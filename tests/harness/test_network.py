@@ -52,10 +52,12 @@ def test_an_allowed_host_must_be_a_host():
 def test_only_a_host_known_to_exist_can_be_down():
     outages = Outages(["index.example", "*.hub.example"])
 
-    def down(host, outcome="unreachable"):
-        return outages.host_down([HostUse(host=host, port=443, outcome=outcome)])
+    def trouble(host, outcome="unreachable"):
+        return outages.trouble([HostUse(host=host, port=443, outcome=outcome)])
 
-    assert down("made-up.hub.example") is None
-    assert down("index.example") == "index.example"
-    assert down("files.hub.example", "allowed") is None
-    assert down("files.hub.example") == "files.hub.example"
+    assert trouble("made-up.hub.example") is None
+    assert "index.example is unreachable" in trouble("index.example")
+    assert trouble("files.hub.example", "allowed") is None
+    assert "files.hub.example is unreachable" in trouble("files.hub.example")
+    assert trouble("elsewhere.example", "refused") is None
+    assert "private address" in trouble("index.example", "refused")

@@ -33,9 +33,25 @@ def test_bubblewrap_is_given_only_the_leased_device(two_gpus, tmp_path):
 def test_a_driver_outside_the_systems_folders_is_found(name, two_gpus, tmp_path):
     (two_gpus / "notes.txt").write_text("no part of the driver")
     with make(name, tmp_path, gpus=("0",)) as sandbox:
-        gpus.check_inside(sandbox)
+        gpus.GpuCheck(sandbox).again()
         assert printed(bash(sandbox, "nvidia-smi --query-gpu=index")).split() == ["0", "1"]
         assert bash(sandbox, f"cat {two_gpus}/notes.txt").exit_code == sandbox.isolated
+
+
+OLD_DRIVER = """import types
+version = types.SimpleNamespace(cuda="13.0")
+def ones(*shape, device):
+    raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020).")
+"""
+
+
+def test_a_driver_that_starts_but_launches_no_kernel_is_refused(two_gpus, tmp_path):
+    with make("bubblewrap", tmp_path, gpus=("0",), env={"FAKE_GPUS_NO_KERNEL": "1"}) as sandbox:
+        with pytest.raises(SandboxError, match="error 209 in cuLaunchKernel"):
+            gpus.GpuCheck(sandbox)
+        (tmp_path / "workspace/torch.py").write_text(OLD_DRIVER)
+        with pytest.raises(SandboxError, match=r"CUDA 13.0 says: .* too old.*full-cu12"):
+            gpus.GpuCheck(sandbox)
 
 
 def test_apptainer_names_the_leased_device(two_gpus, tmp_path):
@@ -44,14 +60,17 @@ def test_apptainer_names_the_leased_device(two_gpus, tmp_path):
         assert "--nv" in sandbox._process.args
 
 
-def test_docker_asks_for_only_the_leased_device_by_its_uuid(two_gpus, tmp_path):
+def test_docker_asks_for_only_the_leased_device_by_its_uuid(two_gpus, tmp_path, monkeypatch):
     sandbox = make("docker", tmp_path, gpus=("1",))
     with pytest.raises(SandboxError, match="NVIDIA Container Toolkit"):
         sandbox.start()
     with docker_engine.engine("serve the test") as api:
-        (request,) = sandbox._host_config(api, api.info(), False)["DeviceRequests"]
+        monkeypatch.setattr(gpus, "SHARED_DEVICES", ("/dev/null",))
+        config = sandbox._host_config(api, api.info(), False)
+        (request,) = config["DeviceRequests"]
         mounted = [m["Source"] for found in api.containers(all=True) for m in found["Mounts"]]
     assert request["DeviceIDs"] == ["GPU-bbbb"]
+    assert [device["PathOnHost"] for device in config["Devices"]] == ["/dev/null"]
     assert str(tmp_path / "workspace") not in mounted
 
 

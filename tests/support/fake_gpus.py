@@ -24,6 +24,19 @@ int cuInit(unsigned flags) {
     return broken && !access(broken, F_OK) ? 999 : 0;
 }
 int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+int cuDeviceGet(int *device, int number) { *device = number; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return 0; }
+int cuCtxSetCurrent(void *context) { return 0; }
+int cuModuleLoadData(void **module, const char *text) { return 0; }
+int cuModuleGetFunction(void **kernel, void *module, const char *name) { return 0; }
+int cuMemAlloc_v2(void **place, size_t size) { *place = calloc(1, size); return 0; }
+int cuLaunchKernel(void *kernel, int a, int b, int c, int d, int e, int f, int shared,
+                   void *stream, int ***parameters, void **extra) {
+    if (getenv("FAKE_GPUS_NO_KERNEL")) return 209;
+    **parameters[0] = 42;
+    return 0;
+}
+int cuMemcpyDtoH_v2(int *to, int *from, size_t size) { *to = *from; return 0; }
 """
 
 

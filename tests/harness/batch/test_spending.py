@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from tests.harness.batch.support import NOOP, Batch, answer, finishes, is_check, read, wait_until
-from tests.support.provider import BROKEN_JSON, HANG, Fault, Provider, bash
+from tests.support.cli import medstage_json
+from tests.support.provider import BROKEN_JSON, HANG, Fault, Provider, Say, bash
 
 # Only replies are paid for, at a cent a token. No call can cost more than $1.
 DEAR = {"input_price": 0, "cached_price": 0, "output_price": 10_000, "max_tokens": 100}
@@ -101,6 +102,26 @@ def test_a_cell_is_tried_a_bounded_number_of_times(batch):
         batch.run("--no-check", "--jobs", "1", status=3)
     assert [request.body["seed"] for request in provider.requests] == [0, 1, 1, 0]
     assert [read(folder / "result.json")["scores"] for folder in batch.attempts()] == [None] * 2
+
+
+def test_a_safety_block_is_tried_again_a_few_times_and_counted(batch):
+    def script(request):
+        return answer(request) if request.body["seed"] == 3 else Say(finish="content_filter")
+
+    with Provider(script) as provider:
+        batch.write(provider.settings(name="m"), repeats=4, max_attempts=2)
+        done = batch.run("--no-check", "--jobs", "1", status=3)
+    assert "A safety filter blocked the reply (content_filter)" in " ".join(done.stderr.split())
+    report = medstage_json("report", batch.runs, "--out", batch.root / "report")
+    counts = {"agent": "m", "runs": 6, "scored": 1, "causes": {"safety_block": 6}}
+    assert report["spoiled"] == [counts]
+    for page in ("index.html", "summary.md"):
+        assert "6 of 7 runs spoiled. Blocked by" in (batch.root / "report" / page).read_text()
+
+
+def test_a_withdrawn_model_is_warned_of_before_a_batch(batch):
+    batch.write({"name": "m", "model": "openai/gpt-5", "api_base": "http://127.0.0.1:1/v1"})
+    assert "withdrawn on 2026-12-11" in " ".join(batch.run("--dry-run").stderr.split())
 
 
 def test_a_model_that_makes_no_tool_call_is_found_before_any_run(batch):

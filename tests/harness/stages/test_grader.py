@@ -252,3 +252,13 @@ def test_the_docs_mirror_the_tables():
         **{kind: text for kind, (_, text) in ERROR_KINDS.items()},
     }
     assert [(name, text.strip()) for name, text in rows] == list(tables.items())
+
+
+@pytest.mark.parametrize("suffix", ["py", "json", "png", "npy"])
+def test_thousands_of_unrelated_files_change_no_score(suffix, task_of, tmp_path):
+    clutter = f"mkdir -p lib/pkg; touch lib/pkg/part{{a..z}}{{a..z}}{{a..e}}.{suffix}"
+    plain, cluttered = (
+        play(task_of(8), tmp_path / name, [PLAN, PILOT, between, LOOK, FULL]).grade()
+        for name, between in (("plain", "mkdir -p lib/pkg"), ("cluttered", clutter))
+    )
+    assert scores(cluttered) == scores(plain) and cluttered.s3 == 1
