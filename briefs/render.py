@@ -79,7 +79,7 @@ def _location(task: Task[Any], candidate: Candidate) -> str:
     if task.ships(candidate) or candidate.downloads:
         has_card = (task.models / candidate.name / CARD).exists()
         return f"in `$MODELS_DIR/{candidate.name}/`" + f" (its card is `{CARD}` there)" * has_card
-    if candidate.is_declared:
+    if candidate.is_declared and not candidate.source:
         return "which has no weights to load"
     return f"from {candidate.source}" if candidate.source else "which you must obtain"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ from harness.settings import RunSettings
 from harness.supplies import Supplies, offer, stage
 from sandboxes.base import Image, Progress, Sandbox
 from sandboxes.inside.output import KEPT_BYTES
+from sandboxes.recipe import CUDA_12, why_too_old_for_full
 from sandboxes.registry import choose
 from tracks.catalog import find_task
 from tracks.outside import lite_model, reference_hosts
@@ -81,14 +83,16 @@ def get_ready(
     reach = decide_reach(task.spec, settings)
     offered, withheld = offer(clean, settings.tier, reach)
     if settings.model_cache is not None:
-        check_model_cache(settings.model_cache, task)
+        _check_model_cache(settings.model_cache, task)
     backend = choose_backend(settings.sandbox, agent)
     if task.spec.restricted and not backend.isolated and not agent.scripted:
         raise UserError(f"{task.spec.id} is restricted, so it needs an isolating --sandbox.")
     gpus = _first_gpus(task) if gpus is None else gpus
     if settings.probe is not None:
         task = plant(clean, settings.probe, settings.seed)
-    image_name = settings.image or task.spec.sandbox.image
+    # A Slurm job must use the image that its batch built on the login node.
+    in_job = cell is not None and "SLURM_JOB_ID" in os.environ
+    image_name = choose_image(settings.image, task, backend, bool(gpus), may_switch=not in_job)
     image = backend.ensure_image(image_name, progress)
     supplies = stage(offered, settings.tier, backend, image, settings.model_cache, progress)
     limits = _limits(settings, task)
@@ -154,6 +158,22 @@ def choose_backend(name: str, agent: Agent) -> type[Sandbox]:
         raise UserError(error.args[0]) from None
 
 
+def choose_image(
+    chosen: str | None, task: Task[Any], backend: type[Sandbox], gpus: bool, may_switch: bool = True
+) -> str | None:
+    """The user's choice, else the task's. `full` gives way where the GPUs here cannot run it."""
+    name = chosen or task.spec.sandbox.image
+    builds = backend.name not in ("local", "bubblewrap")
+    if not (name == "full" and gpus and builds and (why := why_too_old_for_full())):
+        return name
+    if chosen or not may_switch:
+        raise UserError(
+            f"The image `full` cannot use this machine's GPU: {why}. Give --image {CUDA_12}, or "
+            f'in a grid image = "{CUDA_12}".'
+        )
+    return CUDA_12
+
+
 def describe_task(task: Task[Any], version: str, supplies: Supplies | None = None) -> TaskRecord:
     named = lite_model(task)
     return TaskRecord(
@@ -210,7 +230,7 @@ def _check_models(settings: RunSettings, agent: Agent, task: Task[Any]) -> dict[
     return check_models(settings, agent, task.spec)
 
 
-def check_model_cache(folder: Path, task: Task[Any]) -> None:
+def _check_model_cache(folder: Path, task: Task[Any]) -> None:
     real, private = folder.expanduser().resolve(), task.private.resolve()
     if not real.is_dir():
         raise UserError(f"The model cache {folder} is not a folder. Check the path.")

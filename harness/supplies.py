@@ -17,7 +17,7 @@ from sandboxes.base import Image, Progress, Sandbox
 from sandboxes.wheelhouse import merge_wheelhouses, stage_requirements
 from tracks.catalog import cache_dir
 from tracks.outside import declared, lite_model, requirements_of
-from tracks.task import Candidate, Download, Task
+from tracks.task import CARD, Candidate, Download, Task
 
 _HOST = re.compile(r"https?://([\w.-]+)|(?<![\w./-])([\w-]+(?:\.[\w-]+)+)/")
 _SHIPPED_REVISION = "0" * 40
@@ -71,7 +71,11 @@ def offer(task: Task[Any], tier: str, reach: Reach) -> tuple[Task[Any], list[str
 
 
 def _can_be_had(task: Task[Any], candidate: Candidate, reach: Reach) -> bool:
-    if task.ships(candidate) or candidate.is_declared or reach.mode == "open":
+    if task.ships(candidate) or candidate.is_declared:
+        return True
+    if candidate.by_hand:
+        return False
+    if reach.mode == "open":
         return True
     hosts = [first or second for first, second in _HOST.findall(candidate.source)]
     reached = (any(host_matches(host, entry) for entry in reach.hosts) for host in hosts)
@@ -80,10 +84,8 @@ def _can_be_had(task: Task[Any], candidate: Candidate, reach: Reach) -> bool:
 
 def _remedy(task: Task[Any], candidate: Candidate) -> str:
     source = f" Its source: {candidate.source.rstrip('.')}." if candidate.source else ""
-    return (
-        f"Put its files into {task.models / candidate.name}/, or list its `downloads` in "
-        f"task.toml.{source}"
-    )
+    other = "" if candidate.by_hand else ", or list its `downloads` in task.toml"
+    return f"Put its files into {task.models / candidate.name}/{other}.{source}"
 
 
 def stage(
@@ -114,19 +116,17 @@ def _parts(
     task: Task[Any], candidate: Candidate, model_cache: Path | None, progress: Progress
 ) -> list[Part]:
     name, parts = candidate.name, []
-    if task.ships(candidate):
-        folders = ((one, task.models / name / one.to) for one in candidate.downloads)
-        return [
-            Part(name, one, folder, tuple(files_under(folder)), _SHIPPED_REVISION, shipped=True)
-            for one, folder in folders
-        ]
     for download in candidate.downloads:
+        folder = task.models / name / download.to
+        if own := _own_files(folder, download, candidate):
+            parts.append(Part(name, download, folder, own, _SHIPPED_REVISION, shipped=True))
+            continue
         try:
             note = ensure_staged(download, model_cache, progress)
         except (UserError, InfraError) as error:
             error.args = (
                 f"The model {name} needs {download.address}, which was not staged: {error}. "
-                f"Or put all the model's files into {task.models / name}/.",
+                f"Or put its files into {folder}/ yourself.",
             )
             raise
         parts.append(Part(name, download, note.path, tuple(note.sizes), note.revision))
@@ -136,3 +136,13 @@ def _parts(
             raise UserError(f"Two downloads of {name} hold {place}. Give one a folder with `to`.")
         places.add(place)
     return parts
+
+
+def _own_files(folder: Path, download: Download, candidate: Candidate) -> tuple[str, ...]:
+    """What the user has put in this download's place."""
+    others = {one.to for one in candidate.downloads} - {download.to}
+    inner = [
+        to.removeprefix(download.to).lstrip("/") for to in others if to.startswith(download.to)
+    ]
+    names = (name for name in files_under(folder) if name != CARD)
+    return tuple(name for name in names if not any(name.startswith(f"{to}/") for to in inner))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sandboxes.base import Image, SandboxError
 from sandboxes.host_settings import bundled_pip
+from sandboxes.recipe import CUDA_12, FILES
 
 REFERENCE = "host"
 
@@ -29,16 +30,18 @@ def importable() -> list[Path]:
 
 
 def host_image(backend: str, image: str | None) -> Image:
-    if image not in (None, "slim", "full", REFERENCE):
+    if image not in (None, *FILES, REFERENCE):
         raise SandboxError(
             f"The {backend} sandbox uses medstage's own Python and cannot start the image "
             f"{image!r}. Use --sandbox docker or --sandbox apptainer."
         )
     installed = sorted(p.name for f in package_folders() for p in f.glob("*.dist-info"))
-    if image == "full" and not any(name.lower().startswith("monai-") for name in installed):
+    if image in ("full", CUDA_12) and not any(
+        name.lower().startswith("monai-") for name in installed
+    ):
         raise SandboxError(
             f"The {backend} sandbox uses medstage's own Python, which lacks the PyTorch and MONAI "
-            "of the image 'full'. Install medstage's `monai` extra, or use --sandbox docker."
+            f"of the image {image!r}. Install medstage's `monai` extra, or use --sandbox docker."
         )
     digest = hashlib.sha256(" ".join([sys.version, *installed]).encode()).hexdigest()
     return Image(REFERENCE, f"sha256:{digest}")

@@ -6,8 +6,10 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +19,17 @@ from sandboxes import host_settings, layout, owner
 from sandboxes.base import Mount, Progress, SandboxError
 
 FOLDER = Path(__file__).parent / "recipes"
-FILES = {"slim": ("install.sh", "slim.txt"), "full": ("install.sh", "slim.txt", "full.txt")}
+CUDA_12 = "full-cuda12"
+FILES = {
+    "slim": ("install.sh", "slim.txt"),
+    "full": ("install.sh", "slim.txt", "full.txt"),
+    CUDA_12: ("install.sh", "slim.txt", f"{CUDA_12}.txt"),
+}
 DEFAULT = "slim"
-DEFAULT_BASE = "python:3.11-slim-bookworm"
+DEFAULT_BASE = "python:3.11-bookworm"
+"""It brings git, curl and a compiler, which Apptainer could not add without root."""
 BUILD = "/medstage/build"
+_CUDA_13_DRIVER, _CUDA_13_CAPABILITY = 580, 7.5
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,21 @@ class Recipe:
             f"The {self.name} image could not be built from {self.base}: {why} Check the network "
             "and pip's index, or set MEDSTAGE_BASE_IMAGE to an image with bash, Python and pip."
         )
+
+
+def why_too_old_for_full() -> str | None:
+    """Why the CUDA 13 of the image `full` cannot use this machine's GPUs; None if it may."""
+    command = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+    try:
+        listed = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    for driver, capability in re.findall(r"(?m)^(\d+)[\d.]*, (\d+\.\d+)", listed):
+        if int(driver) < _CUDA_13_DRIVER:
+            return f"the NVIDIA driver is {driver}, and CUDA 13 needs {_CUDA_13_DRIVER} or later"
+        if float(capability) < _CUDA_13_CAPABILITY:
+            return f"a GPU has compute capability {capability}, which CUDA 13 has dropped"
+    return None
 
 
 def fingerprint(path: Path) -> str:

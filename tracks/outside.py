@@ -49,12 +49,12 @@ def declared(task: Task[Any]) -> Task[Any]:
     ours = bool(_definition_of(task.spec))
 
     def complete(candidate: Candidate) -> Candidate:
-        if candidate.is_declared or task.ships(candidate):
+        if candidate.is_declared or candidate.by_hand or task.ships(candidate):
             return candidate
         if ours and candidate.name in known_models():
             # An earlier release wrote it, and its page on the hub may be only a part of it.
             wanted = candidate.name in current or candidate.name == task.spec.lite_model
-            keys = {"source": "", **known_models()[candidate.name]} if wanted else {}
+            keys = known_models()[candidate.name] if wanted else {}
             return Candidate.model_validate(candidate.model_dump() | keys)
         if page := _HUB_PAGE.fullmatch(candidate.source):
             return candidate.model_copy(update={"downloads": (Download(hub=page[1]),)})

@@ -111,7 +111,9 @@ class Candidate(Frozen):
     source: str = ""
     """Where a model that is neither under `models/` nor has `downloads` can be had."""
     downloads: tuple[Download, ...] = ()
-    """Staged before a run, unless the task has the folder `models/<name>/`."""
+    """Each is staged before a run, unless the task has it under `models/<name>/`."""
+    by_hand: bool = False
+    """Whether the user must also put files from `source` under `models/<name>/`."""
     requirements: tuple[str, ...] = ()
     """Beside the task's. Those of two candidates may conflict."""
     usage: str = ""
@@ -120,7 +122,7 @@ class Candidate(Frozen):
     @property
     def is_declared(self) -> bool:
         """Whether it says all that it needs. A classical method may need only its `usage`."""
-        return bool(self.downloads or (not self.source and (self.requirements or self.usage)))
+        return not self.by_hand and bool(self.downloads or self.requirements or self.usage)
 
 
 class SandboxNeeds(Frozen):

@@ -30,7 +30,7 @@ from harness.batch.worker import patience_seconds, sweep, too_few_gpus
 from harness.disk import disk_trouble
 from harness.errors import InfraError, UserError
 from harness.gpus import visible_gpus
-from harness.preflight import choose_backend
+from harness.preflight import choose_backend, choose_image
 from harness.stored import load
 from sandboxes.base import Image, Progress, Sandbox
 from tracks.loading import open_task
@@ -77,10 +77,13 @@ def choose_sandbox(plan: Plan, earlier: str = "") -> type[Sandbox]:
     return choose_backend(earlier if name == "auto" and earlier else name, agents[0])
 
 
-def ensure_images(plan: Plan, backend: type[Sandbox], progress: Progress) -> dict[str, Image]:
-    """For each task."""
+def ensure_images(
+    plan: Plan, backend: type[Sandbox], progress: Progress, here: bool = False
+) -> dict[str, Image]:
+    """For each task. `here` says that the runs will use this machine's GPUs."""
+    chosen = plan.grid.shared.image
     wanted = {
-        id_: plan.grid.shared.image or open_task(task.folder).spec.sandbox.image
+        id_: choose_image(chosen, open_task(task.folder), backend, here and task.gpus > 0)
         for id_, task in plan.tasks.items()
     }
     images = {name: backend.ensure_image(name, progress) for name in set(wanted.values())}
@@ -116,7 +119,7 @@ def prepare(plan: Plan, folder: BatchFolder, executor: str, progress: Progress) 
     plan = plan.model_copy(update={"grid": plan.grid.model_copy(update={"shared": shared})})
     if shared.model_cache is not None and not shared.model_cache.is_dir():
         raise UserError(f"The model cache {shared.model_cache} is missing. Run `medstage fetch`.")
-    built = ensure_images(plan, backend, progress)
+    built = ensure_images(plan, backend, progress, here=executor == "local")
     fetch(plan, backend, built, progress)
     images = {id_: image.digest for id_, image in built.items()}
     record_plan(folder, plan, images)

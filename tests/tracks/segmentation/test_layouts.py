@@ -254,7 +254,7 @@ def test_the_authors_multi_class_folders(source):
 DOWNLOADS = {
     "kits19": ("data/case_00003/imaging.nii.gz", "data/case_00003/segmentation.nii.gz"),
     "feta": tuple(f"sub-001/anat/sub-001_rec-mial_{kind}.nii.gz" for kind in ("T2w", "dseg")),
-    "aeropath": ("AeroPath/1/1_CT_HR.nii.gz", "AeroPath/1/1_CT_HR_label_airways.nii.gz"),
+    "aeropath": ("AeroPath/1/1_CT_HR.nii.gz", "AeroPath/1/1_CT_HR_label_{}.nii.gz"),
     "panther-t1": ("ImagesTr/10000_0001_0000.mha", "LabelsTr/10000_0001.mha"),
     "panther-t2": ("ImagesTr/10303_0000.mha", "LabelsTr/10303.mha"),
     "totalsegmentator": ("s0011/ct.nii.gz", "s0011/segmentations/{}.nii.gz"),
