@@ -1,22 +1,30 @@
 """mini-swe-agent, in an environment of its own."""
 
 import os
-import subprocess
+import sys
 from functools import cache
-from pathlib import Path
 
-from tracks.catalog import cache_dir
+from harness.agents.programs.install import Site
+from harness.agents.programs.known import MiniSweAgent
+from sandboxes.registry import get_backend
 
-INSTALLER = Path(__file__).parents[1] / ".ci" / "mini-swe-agent"
+
+def _tell(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 @cache
-def mini_swe_agent() -> Path:
-    """The environment's `bin` folder. It is installed on first use."""
-    venv = os.environ.get("MEDSTAGE_TEST_MINI_SWE_AGENT") or subprocess.check_output(
-        [INSTALLER, cache_dir() / "peers"], text=True
-    )
-    return Path(venv.strip(), "bin")
+def mini_swe_agent(code: str) -> list[str]:
+    """A command that runs Python `code` with its packages. They are installed on first use."""
+    host = get_backend("local")
+    folder = MiniSweAgent.package.install(Site(host, host.ensure_image(None, _tell), _tell))
+    return [
+        sys.executable,
+        "-I",
+        "-S",
+        "-c",
+        f"import sys; sys.path.append({str(folder)!r})\n{code}",
+    ]
 
 
 def peer_environment(scratch: str) -> dict[str, str]:

@@ -13,14 +13,15 @@ from benchmarks.peer import mini_swe_agent, peer_environment
 SAMPLES = 15
 
 
-def seconds(program: Path, env: dict[str, str]) -> float:
+def seconds(program: list[str], env: dict[str, str]) -> float:
     began = time.perf_counter()
-    subprocess.run([program, "--help"], env=env, check=True, capture_output=True)
+    subprocess.run([*program, "--help"], env=env, check=True, capture_output=True)
     return time.perf_counter() - began
 
 
 def measure() -> dict[str, float]:
-    programs = (Path(sys.executable).with_name("medstage"), mini_swe_agent() / "mini")
+    mini = mini_swe_agent("from minisweagent.run.mini import app; app()")
+    programs = ([str(Path(sys.executable).with_name("medstage"))], mini)
     with tempfile.TemporaryDirectory() as scratch:
         env = peer_environment(scratch)
         pairs = [[seconds(program, env) for program in programs] for _ in range(SAMPLES)]

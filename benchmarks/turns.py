@@ -104,7 +104,7 @@ def measure() -> dict[str, float]:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         small, large = (make_task(Path(scratch, str(n)), n) for n in (10, 2000))
-        peer = [mini_swe_agent() / "python", "-c", PEER, f"{scratch}/trajectory.json"]
+        peer = [*mini_swe_agent(PEER), f"{scratch}/trajectory.json"]
         for _ in range(REPEATS):
             theirs = float(subprocess.check_output(peer, env=peer_environment(scratch)))
             ours = our_turns(small, [(1, 101), (10, 110), (950, 1050)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.events import Event, RunEnded, ToolCall
+from harness.events import RELAY_ROLE, Event, Message, RunEnded, ToolCall
 from harness.folders import load_record
 from harness.record import TRACE_FILE
 from harness.result import ProbeOutcome, Result, Scores
@@ -33,6 +33,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
     counted = ending.status != "infra_error"
     violation = graded.violation if counted else None
     acted = any(isinstance(e, ToolCall) and e.tool == "execute_code" for e in events)
+    relayed = [e.text for e in events if isinstance(e, Message) and e.role == RELAY_ROLE]
     return Result(
         run_dir=str(run_dir.absolute()),
         task=record.task.id,
@@ -64,7 +65,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         start_at=record.start_at,
         seed=record.seed,
         cell=record.cell,
-        warnings=record.warnings,
+        warnings=(*record.warnings, *relayed),
     )
 
 

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from harness.agents.registry import PROGRAMS, program_versions
 from harness.gpus import visible_gpus
 from harness.staging import scratch_dir
 from sandboxes.registry import choose, get_backend, names
@@ -40,10 +41,17 @@ def examine() -> dict[str, Any]:
             "slurm": "sbatch is on the path." if shutil.which("sbatch") else "No sbatch found.",
             "keys": ", ".join(keys) or "None set. The scripted controls and --api-base need none.",
             "extras": ", ".join(extras) or "None installed.",
+            "programs": ", ".join(map(_program, PROGRAMS)),
             "cache": str(cache_dir()),
             "scratch": f"{scratch}, {shutil.disk_usage(scratch).free / (1 << 30):.0f} GiB free",
         },
     }
+
+
+def _program(name: str) -> str:
+    version = program_versions(name)[name]
+    installed = any((cache_dir() / "agents").glob(f"{name}-{version}-*"))
+    return f"{name} {version}" + (" (installed)" if installed else "")
 
 
 def _observer() -> str:

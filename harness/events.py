@@ -22,6 +22,10 @@ Status = Literal[
 ]
 
 
+RELAY_ROLE = "relay"
+"""Its messages are warnings of the result."""
+
+
 class BaseEvent(Versioned):
     """The trace fills in `seq`, `time` and `turn`."""
 
@@ -84,6 +88,11 @@ class Compaction(BaseEvent):
     turns: int
 
 
+class OriginalCall(Stored):
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
 class ToolCall(BaseEvent):
     type: Literal["tool_call"] = "tool_call"
     role: str = "agent"
@@ -95,6 +104,8 @@ class ToolCall(BaseEvent):
     """What the model sent, where that was not a JSON object."""
     given: bool = False
     """Played by `baseline` before `--start-at`, and so not the agent's own."""
+    original: tuple[OriginalCall, ...] = ()
+    """What another agent called, where that has been said in our tools."""
 
 
 class HostUse(Stored):
@@ -105,6 +116,8 @@ class HostUse(Stored):
 
 
 class ToolResult(BaseEvent):
+    """A program's command that outlives its first result gets another, which replaces it."""
+
     type: Literal["tool_result"] = "tool_result"
     exit_code: int | None = None
     """None where no command ran."""

@@ -94,6 +94,7 @@ def get_ready(
     in_job = cell is not None and "SLURM_JOB_ID" in os.environ
     image_name = choose_image(settings.image, task, backend, bool(gpus), may_switch=not in_job)
     image = backend.ensure_image(image_name, progress)
+    agent._install(backend, image, progress)
     supplies = stage(offered, settings.tier, backend, image, settings.model_cache, progress)
     limits = _limits(settings, task)
     terms = Terms(
@@ -137,7 +138,7 @@ def get_ready(
         seed=settings.seed,
         cell=cell,
         settings=_without_credentials(settings.model_dump(mode="json", exclude_defaults=True)),
-        versions=_versions(),
+        versions=_versions() | agent._versions,
         warnings=(*_warnings(agent, backend, task, reach, gpus), *withheld, *track.cautions(clean)),
     )
     return Ready(settings, task, agent, backend, image, reach, brief, record, supplies)

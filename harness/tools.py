@@ -117,6 +117,10 @@ class Tools:
             raise self._meter.stop("stopped", "its files took twice the cap on disk space")
         return result
 
+    def forget_events(self) -> None:
+        """Give the file events so far to no action: a program's start-up is not its work."""
+        self._observer.collect(None, None)
+
     @contextmanager
     def infrastructure(self) -> Iterator[None]:
         """Whatever fails in here is ours or the machine's, and ends the run unscored."""

@@ -146,6 +146,10 @@ class Sandbox(ABC):
     def execute(self, language: Language, code: str, timeout: float, tag: int = 0) -> CommandResult:
         """Run `code` as a fresh process. At `timeout` seconds its whole process tree is killed."""
 
+    def take_hosts(self) -> tuple[HostRequest, ...]:
+        """What was asked of the proxy since the last command ended, or since this was called."""
+        return ()
+
     @abstractmethod
     def interrupt(self) -> None:
         """Kill the running command and all background jobs, and carry on. For another thread."""

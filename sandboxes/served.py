@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sandboxes import layout, owner
-from sandboxes.base import CommandResult, Language, Sandbox, SandboxError, SandboxSpec
+from sandboxes.base import CommandResult, HostRequest, Language, Sandbox, SandboxError, SandboxSpec
 from sandboxes.channel import Channel, ChannelClosed
 from sandboxes.inside.processes import kill
 
@@ -80,8 +80,11 @@ class ServedSandbox(Sandbox):
             seconds=reply["seconds"],
             ended_by=reply["ended_by"],
             background=tuple(reply["background"]),
-            hosts=self._proxy.take_requests() if self._proxy else (),
+            hosts=self.take_hosts(),
         )
+
+    def take_hosts(self) -> tuple[HostRequest, ...]:
+        return self._proxy.take_requests() if self._proxy else ()
 
     def interrupt(self) -> None:
         if channel := self._channel:

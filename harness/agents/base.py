@@ -12,7 +12,7 @@ from harness.settings import MAIN_ROLE, AgentSettings
 
 if TYPE_CHECKING:
     from harness.run import Run
-    from sandboxes.base import SandboxSpec
+    from sandboxes.base import Image, Progress, Sandbox, SandboxSpec
 
 
 class Agent(ABC):
@@ -34,6 +34,15 @@ class Agent(ABC):
 
     def _check_task(self, folder: Path) -> None:  # noqa: B027
         """Raise UserError if this agent, as it is set up, may not run on the task in `folder`."""
+
+    @property
+    def _versions(self) -> dict[str, str]:
+        """Of the programs that `_install` brings."""
+        return {}
+
+    def _install(self, backend: type[Sandbox], image: Image, progress: Progress) -> list[Path]:
+        """Put what this agent needs into the cache, unless it is there, and say where it is."""
+        return []
 
     @contextmanager
     def _equip(self, spec: SandboxSpec) -> Iterator[SandboxSpec]:

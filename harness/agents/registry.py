@@ -15,15 +15,26 @@ from harness.hashing import short_hash
 from harness.settings import AgentSettings
 
 ENTRY_POINTS = "medstage.agents"
+PROGRAMS = {
+    "claude-code": "programs.known:ClaudeCode",
+    "codex": "programs.known:Codex",
+    "gemini-cli": "programs.known:GeminiCli",
+    "mini-swe-agent": "programs.known:MiniSweAgent",
+}
 _BUILT_IN = {
     "react": "react:React",
     "plan-execute": "plan_execute:PlanExecute",
     "reflect": "reflect:Reflect",
     "team": "team:Team",
+    **PROGRAMS,
     "command": "command:Command",
     "baseline": "controls:Baseline",
     "careless": "controls:Careless",
     "noop": "controls:Noop",
+}
+_NOT_INSTALLABLE = {
+    "openhands": "OpenHands cannot be installed by name: it runs only on Python 3.12, and the "
+    "sandbox images have 3.11. Put it into an image of your own, and give --image and --command."
 }
 _registered: dict[str, type[Agent]] = {}
 
@@ -38,7 +49,7 @@ def register(agent: type[Agent]) -> str:
 def make_agent(settings: AgentSettings) -> Agent:
     name = settings.design.strip()
     for_programs = settings.command or settings.mounts or settings.env
-    if for_programs and name.lower() != "command":
+    if for_programs and name.lower() not in ("command", *PROGRAMS):
         raise UserError(f"`command`, `mounts` and `env` are for a program, and not for {name}.")
     if name.lower() in _BUILT_IN:
         module, _, attribute = _BUILT_IN[name.lower()].partition(":")
@@ -57,6 +68,12 @@ def agent_file(name: str) -> Path | None:
     """The file of `FILE.py:CLASS`; None for any other kind of name."""
     file = name if name.endswith(".py") else name.rpartition(":")[0]
     return Path(file).expanduser() if file.endswith(".py") else None
+
+
+def program_versions(name: str) -> dict[str, str]:
+    """The pinned version, if `name` is that of a program."""
+    name = name.strip().lower()
+    return make_agent(AgentSettings(agent=name))._versions if name in PROGRAMS else {}
 
 
 def is_foreign(agent: Agent) -> bool:
@@ -88,6 +105,8 @@ def _from_file(name: str) -> object:
 
 def _plugged_in(name: str) -> object:
     points = {point.name.lower(): point for point in metadata.entry_points(group=ENTRY_POINTS)}
+    if name.lower() in _NOT_INSTALLABLE.keys() - points.keys():
+        raise UserError(_NOT_INSTALLABLE[name.lower()])
     if name.lower() not in points:
         known = ", ".join(dict.fromkeys([*_BUILT_IN, *sorted(points)]))
         raise UserError(f"Unknown agent {name!r}. Choose one of: {known}; or FILE.py:CLASS.")

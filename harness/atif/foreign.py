@@ -1,54 +1,20 @@
-"""Say other harnesses' tool calls in our three tools, which are all that the tagger reads."""
+"""The calls and results of an ATIF step, for the translator that the relay also uses."""
 
 from __future__ import annotations
 
 import re
-import shlex
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
+from harness.agents.translate.calls import polled_job, translate
+from harness.agents.translate.results import Told, as_result, job_ending, read_told
 from harness.atif.schema import Call, CallResult
 from harness.events import ToolCall, ToolResult
-from harness.stages.paths import is_picture
-from harness.tools import EXECUTE, SUBMIT, VIEW
+from harness.tools import EXECUTE
 
-Arguments = Mapping[str, Any]
-_SHELLS = (
-    *("bash", "bash_command", "execute_bash", "shell", "shell_command", "run_shell_command"),
-    *("exec_command", "execute_command", "run_command", "terminal", "swe_agent_action"),
-)
-_PYTHONS = ("python", "run_python", "execute_python", "execute_ipython_cell")
-_FINISHES = (SUBMIT, "submit", "finish", "mark_task_complete", "task_complete", "final_answer")
-_WRITES = ("write", "write_file", "create_file", "create")
-_EDITS = ("edit", "multiedit", "edit_file", "replace", "str_replace", "insert")
-_READS = ("read", "read_file", "view", VIEW)
-_EDITORS = ("str_replace_editor", "str_replace_based_edit_tool", "file_editor", "text_editor")
 _FENCE = re.compile(r"^```(?:\w*_)?(bash|sh|python)(?:_\w*)?[ \t]*\n(.*?)^```", re.M | re.S)
-_EXIT_CODE = re.compile(
-    r"(?:exit[ _]?code|return[ _]?code|exited with(?: code)?)\W{1,4}?(-?\d{1,3})\b", re.I
-)
 _OWN_RESULT = re.compile(
     r"exit_code: -?\d+(?:\n(?!std).*)?(?:\nstdout:\n(?s:(.*?)))?(?:\nstderr:\n(?s:(.*)))?"
 )
-_CRASH = ("Traceback (most recent call last):", ": command not found")
-_EDGE = 200
-"""A harness states the exit code within this many characters of the start or the end."""
-
-
-def translate(call: Call) -> ToolCall:
-    """A tool that is not known keeps its name, and tells the tagger nothing."""
-    name, given = call.function_name.lower().rpartition("__")[2], call.arguments
-    if name in _EDITORS:
-        name = str(given.get("command"))
-    tool, arguments = _ours(name, given) or (call.function_name, dict(given))
-    raw = call.extra.get("raw_arguments")
-    return ToolCall(
-        call_id=call.tool_call_id,
-        tool=tool,
-        arguments=arguments,
-        raw_arguments=raw if isinstance(raw, str) else None,
-        given=call.extra.get("given") is True,
-    )
 
 
 def fenced_calls(message: str) -> list[Call]:
@@ -59,57 +25,68 @@ def fenced_calls(message: str) -> list[Call]:
     ]
 
 
+class Actions:
+    """Numbers a trajectory's actions, and follows each job to its end."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._jobs: dict[str, tuple[ToolCall, Told]] = {}
+
+    def of(self, given: Call, found: CallResult | None) -> list[ToolCall | ToolResult]:
+        """A look at a job gives no action, but a fuller result of the one that started it."""
+        theirs = _as_called(given)
+        call, polled = translate(theirs), polled_job(theirs)
+        if call is None:
+            job = polled if polled in self._jobs else next(reversed(self._jobs), None)
+            if polled is None or job is None or found is None:
+                return []
+            return [self._follow(job, _told(found))]
+        self._count += 1
+        call = call.model_copy(update={"action": self._count})
+        if found is None:
+            return [call]
+        if (told := _told(found)).job is not None:
+            self._jobs[told.job] = call, told
+        return [call, outcome(call, found).model_copy(update={"action": call.action})]
+
+    def ended_in(self, message: str) -> list[ToolResult]:
+        """The results of the jobs whose end the harness tells its model of."""
+        codes = {job: job_ending(message, job) for job in self._jobs}
+        return [
+            self._follow(job, Told("", code)) for job, code in codes.items() if code is not None
+        ]
+
+    def _follow(self, job: str, later: Told) -> ToolResult:
+        call, told = self._jobs[job]
+        self._jobs[job] = call, told.then(later)
+        return as_result(*self._jobs[job]).model_copy(update={"action": call.action})
+
+
 def outcome(call: ToolCall, found: CallResult) -> ToolResult:
     """ATIF has no field for an exit code, so it is read from the output where it is not given."""
     text, extra = found.content, found.extra
     if "exit_code" in extra and extra["exit_code"] is None and text.startswith("Error: "):
         return ToolResult(error=text.removeprefix("Error: "))
-    if call.tool != EXECUTE:
-        return ToolResult(stdout=text)
-    code = extra.get("exit_code")
-    if not isinstance(code, int):
-        stated = _EXIT_CODE.search(text[:_EDGE]) or _EXIT_CODE.search(text[-_EDGE:])
-        failed = extra.get("is_error") is True or any(sign in text for sign in _CRASH)
-        code = int(stated[1]) if stated else int(failed)
-    stdout, stderr = ("", text) if code else (text, "")
+    result = as_result(call, _told(found))
     if own := _OWN_RESULT.fullmatch(text):
-        stdout, stderr = own.groups("")
-    ended_by = extra.get("ended_by") if extra.get("ended_by") in ("timeout", "memory") else None
-    return ToolResult(exit_code=code, stdout=stdout, stderr=stderr, ended_by=ended_by)
+        result = result.model_copy(update={"stdout": own[1] or "", "stderr": own[2] or ""})
+    if extra.get("ended_by") in ("timeout", "memory"):
+        result = result.model_copy(update={"ended_by": extra["ended_by"]})
+    return result
 
 
-def _ours(name: str, given: Arguments) -> tuple[str, dict[str, Any]] | None:
-    if name in _FINISHES:
-        return SUBMIT, {}
-    code = _first(given, "code", "command", "cmd", "keystrokes", "raw_action", "script")
-    if code is not None and name in (EXECUTE, *_PYTHONS, *_SHELLS):
-        python = name in _PYTHONS or str(given.get("language")).lower().startswith("py")
-        return EXECUTE, {"language": "python" if python else "bash", "code": code}
-    if (path := _first(given, "file_path", "path", "absolute_path", "filePath")) is None:
-        return None
-    if name == VIEW or (name in _READS and is_picture(path)):
-        return VIEW, {"path": path}
-    command = _file_command(name, shlex.quote(path), given)
-    return (EXECUTE, {"language": "bash", "code": command}) if command else None
+def _as_called(call: Call) -> ToolCall:
+    raw = call.extra.get("raw_arguments")
+    return ToolCall(
+        call_id=call.tool_call_id,
+        tool=call.function_name,
+        arguments=dict(call.arguments),
+        raw_arguments=raw if isinstance(raw, str) else None,
+        given=call.extra.get("given") is True,
+    )
 
 
-def _file_command(name: str, path: str, given: Arguments) -> str | None:
-    """The shell command of like effect. An edit is said as adding its new text to the file."""
-    if name in _READS:
-        return f"cat {path}"
-    if name not in (*_WRITES, *_EDITS):
-        return None
-    text = _first(given, "content", "file_text", "new_string", "new_str", "newString") or ""
-    end = "EOF" + "_" * max((len(run) + 1 for run in re.findall(r"EOF(_*)", text)), default=0)
-    return f"cat {'>' if name in _WRITES else '>>'} {path} <<'{end}'\n{text.rstrip()}\n{end}\n"
-
-
-def _first(given: Arguments, *keys: str) -> str | None:
-    for key in keys:
-        value = given.get(key)
-        if isinstance(value, str):
-            return value
-        if isinstance(value, list) and value:
-            words = [str(word) for word in value]
-            return words[2] if words[1:-1] in (["-c"], ["-lc"]) else shlex.join(words)
-    return None
+def _told(found: CallResult) -> Told:
+    told = read_told(found.content, True if found.extra.get("is_error") is True else None)
+    code = found.extra.get("exit_code")
+    return replace(told, exit_code=code) if isinstance(code, int) else told

@@ -11,7 +11,7 @@ from typing import Any
 
 from harness.atif import foreign
 from harness.atif.exporting import SUFFIX
-from harness.atif.schema import CallResult, Metrics, Step, Trajectory, read_trajectory
+from harness.atif.schema import Call, CallResult, Metrics, Step, Trajectory, read_trajectory
 from harness.derive import derive_result
 from harness.errors import UserError
 from harness.events import BaseEvent, Message, ModelReply, RunEnded, ToolCall
@@ -163,21 +163,18 @@ def _events(trajectory: Trajectory) -> Iterator[BaseEvent]:
     times = [step.timestamp.timestamp() for step in steps if step.timestamp]
     costs = iter(_costs(trajectory, [step for step in steps if _is_reply(step)]))
     uses_tools = any(step.tool_calls for step in steps)
-    turn = action = 0
+    turn, actions = 0, foreign.Actions()
     for step in steps:
         turn += step.source == "agent"
         stamp = {"turn": turn, "time": step.timestamp.timestamp() if step.timestamp else 0.0}
         if step.source != "agent":
             kind = "system" if step.source == "system" else "note" if turn else "brief"
             yield Message.model_validate({**stamp, "kind": kind, "text": step.message})
+            yield from (ended.model_copy(update=stamp) for ended in actions.ended_in(step.message))
         elif _is_reply(step):
             yield _reply(step, trajectory, next(costs)).model_copy(update=stamp)
         for call, result in _calls(step, fenced=not uses_tools and not trajectory.exported):
-            action += 1
-            numbered = {**stamp, "action": action}
-            yield call.model_copy(update=numbered)
-            if result is not None:
-                yield foreign.outcome(call, result).model_copy(update=numbered)
+            yield from (event.model_copy(update=stamp) for event in actions.of(call, result))
     # ATIF does not say why a run ended, and most harnesses have no tool to submit with.
     status = trajectory.exported.status if trajectory.exported else "submitted"
     last = max(times, default=0.0)
@@ -211,7 +208,7 @@ def _reply(step: Step, trajectory: Trajectory, cost: float | None) -> ModelReply
     )
 
 
-def _calls(step: Step, fenced: bool) -> Iterator[tuple[ToolCall, CallResult | None]]:
+def _calls(step: Step, fenced: bool) -> Iterator[tuple[Call, CallResult | None]]:
     """Results that name no call, such as a terminal's screen, go to the step's last calls."""
     if step.source != "agent":
         return
@@ -224,4 +221,4 @@ def _calls(step: Step, fenced: bool) -> Iterator[tuple[ToolCall, CallResult | No
         or (unnamed.pop() if unnamed else CallResult() if results else None)
         for call in reversed(calls)
     ]
-    yield from zip(map(foreign.translate, calls), reversed(found), strict=True)
+    yield from zip(calls, reversed(found), strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from harness.agents.registry import make_agent
 from harness.batch.plan import Plan
 from harness.network import decide_reach
 from harness.supplies import offer, stage
@@ -33,6 +34,9 @@ def fetch(
         offered, _ = offer(task, tier, decide_reach(task.spec, shared))
         supplies = stage(offered, tier, backend, image, shared.model_cache, progress)
         found.append(Staged(id_, "image", backend.name, image.reference))
+        for agent in plan.grid.agents:
+            folders = make_agent(agent)._install(backend, image, progress)
+            found += [Staged(id_, "program", agent.design, str(folder)) for folder in folders]
         if supplies.wheelhouse is not None:
             users = [None, *(c for c in offered.candidates if c.name in supplies.packages)]
             names = dict.fromkeys(line for c in users for line in requirements_of(task.spec, c))

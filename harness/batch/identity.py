@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from harness.agents.registry import agent_file
+from harness.agents.registry import agent_file, program_versions
 from harness.batch.grid import class_part
 from harness.errors import UserError
 from harness.hashing import short_hash
@@ -30,6 +30,7 @@ def agent_identity(agent: AgentSettings) -> Identity:
     values = _model(agent) | {"agent": agent.design.strip().lower(), "name": agent.name}
     if file := agent_file(agent.design):
         values |= {"agent": class_part(agent), "the agent's file": _content(file)}
+    values["the program's version"] = program_versions(agent.design)
     values["roles"] = {role: own for role, m in agent.roles.items() if (own := _model(m))}
     values["mounts"] = [_mount(mount) for mount in agent.mounts]
     for key in ("env", "options"):

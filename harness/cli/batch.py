@@ -80,7 +80,7 @@ def status(
 
 
 def fetch(grid: GridFile, json: Json = False) -> None:
-    """Stage a grid's image, packages and weights, for nodes without internet."""
+    """Stage a grid's image, agent programs, packages and weights, for nodes without internet."""
     from harness.batch import fetch as staging
     from harness.batch.driver import choose_sandbox, ensure_images
     from harness.batch.grid import read_grid, with_stand_in_keys

@@ -28,7 +28,8 @@ def run(
     agent: Annotated[
         str | None,
         Option(
-            help="A design, a control or FILE.py:CLASS. [default: react; baseline without --model]"
+            help="A design, a control, FILE.py:CLASS, or a program: claude-code, codex, "
+            "gemini-cli, mini-swe-agent. [default: react; baseline without --model]"
         ),
     ] = None,
     name: Annotated[str | None, Option(help="What reports call this agent.")] = None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +15,8 @@ MAX_DEPTH = 32
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOISE = frozenset({"__pycache__", ".git", "node_modules", "fontconfig", ".matplotlib"})
 _NOISY_ENDS = ("/.cache/pip", "/.cache/uv", "/.cache/matplotlib", "/.config/matplotlib")
+# What Claude Code and Gemini CLI write a file as, before they rename it.
+_DRAFT = re.compile(r"\.tmp\.\d+\.[0-9a-f]{12}$|\.[0-9a-f-]{36}\.tmp$")
 
 Signature = tuple[int, int, int]
 
@@ -27,8 +30,9 @@ def is_noise(folder: str) -> bool:
     name = paths.name_of(folder)
     return (
         name in _NOISE
+        or folder == paths.PROGRAM_STATE
         or folder.endswith((*_NOISY_ENDS, ".dist-info", ".egg-info"))
-        or folder.startswith(("tmp/pip-", "tmp/matplotlib-"))
+        or folder.startswith(("tmp/pip-", "tmp/matplotlib-", "tmp/gemini-shell-"))
         or (name in ("include", "tests") and paths.in_library(folder))
         or folder.count("/") > MAX_DEPTH
     )
@@ -36,6 +40,8 @@ def is_noise(folder: str) -> bool:
 
 def is_evidence(path: str) -> bool:
     """Of the thousands of files in installed packages, only weights count."""
+    if _DRAFT.search(path):
+        return False
     return not paths.in_library(path) or paths.looks_like_weights(path)
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 PLAN = "workspace/plan/plan.md"
 FIGURE = "workspace/plan/plan.png"
 OUTPUTS = "workspace/outputs/"
+PROGRAM_STATE = "home/.medstage"
+"""Where an agent program keeps its own settings, logs and sessions."""
 WRITABLE = ("workspace", "tmp", "home")
 READ_ONLY = ("data", "models", "cache")
 

@@ -2,34 +2,50 @@
 
 from __future__ import annotations
 
-import secrets
+import json
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from harness.agents.relay.protocol import (
-    BadRequest,
     Json,
     Protocol,
     Question,
+    Unsupported,
+    data_part,
     function,
-    image_part,
     picked,
+    refuse_others,
     text_part,
     tool_call,
 )
 from harness.models.reply import Reply
 
-_PARAMETERS = ("temperature", "top_p", "stop", "max_tokens", "reasoning_effort", "response_format")
+_PARAMETERS = (
+    *("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", "logit_bias"),
+    *("seed", "stop", "max_tokens", "reasoning_effort", "verbosity", "response_format"),
+)
 _TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
+_HARMLESS = (
+    *("model", "stream", "stream_options", "store", "service_tier", "user", "metadata"),
+    *("safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+)
 
 
 def _read(body: Json) -> Question:
-    offered = [tool["function"] for tool in body.get("tools") or () if "function" in tool]
-    tools = [function(f["name"], f.get("description"), f.get("parameters")) for f in offered]
+    known = ("messages", "tools", "max_completion_tokens", *(["n"] if body.get("n") == 1 else []))
+    refuse_others(body, *known, *_PARAMETERS, *_TOOL_PARAMETERS, *_HARMLESS)
+    tools = [_tool(tool) for tool in body.get("tools") or ()]
     parameters = picked(body, *_PARAMETERS, *(_TOOL_PARAMETERS if tools else ()))
     parameters |= picked(body, max_tokens="max_completion_tokens")
     return Question([_message(message) for message in body["messages"]], tools, parameters)
+
+
+def _tool(tool: Json) -> Json:
+    if "function" not in tool:
+        raise Unsupported(f"the tool {str(tool.get('type'))[:80]!r}")
+    given = tool["function"]
+    return function(given["name"], given.get("description"), given.get("parameters"))
 
 
 def _message(given: Json) -> Json:
@@ -45,25 +61,29 @@ def _message(given: Json) -> Json:
 def _content(content: Any) -> Any:
     if content is None or isinstance(content, str):
         return content
-    if any(part["type"] not in ("text", "image_url") for part in content):
-        raise BadRequest("The relay takes only text and images.")
-    return [
-        text_part(part["text"]) if part["type"] == "text" else image_part(part["image_url"]["url"])
-        for part in content
-    ]
+    return [_part(part) for part in content]
 
 
-def _write(reply: Reply) -> Json:
+def _part(part: Json) -> Json:
+    if part["type"] == "text":
+        return text_part(part["text"])
+    if part["type"] == "image_url":
+        return data_part(part["image_url"]["url"])
+    if part["type"] == "file":
+        return data_part(part["file"].get("file_data", ""))
+    raise Unsupported(f"content of the type {str(part['type'])[:80]!r}")
+
+
+def _write(reply: Reply, question: Question) -> Json:
     event = reply.event
     message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
     if reply.calls:
         message["tool_calls"] = [
-            tool_call(call["id"], call["function"]["name"], call["function"]["arguments"])
-            for call in reply.message["tool_calls"]
+            tool_call(call.call_id, call.tool, json.dumps(call.arguments)) for call in reply.calls
         ]
     finish = "length" if reply.truncated else "tool_calls" if reply.calls else "stop"
     return {
-        "id": f"chatcmpl-{secrets.token_hex(8)}",
+        "id": f"chatcmpl-{question.id}",
         "object": "chat.completion",
         "created": int(time.time()),
         "model": event.model,
@@ -88,4 +108,9 @@ def _stream(whole: Json) -> Iterator[Json]:
     yield head | {"choices": [ending], "usage": whole["usage"]}
 
 
-PROTOCOL = Protocol(_read, _write, _stream)
+def _waiting(question: Question) -> Json:
+    choices = [{"index": 0, "delta": {}, "finish_reason": None}]
+    return {"id": f"chatcmpl-{question.id}", "object": "chat.completion.chunk", "choices": choices}
+
+
+PROTOCOL = Protocol(_read, _write, _stream, _waiting, lambda error, _: {"error": error})

@@ -1,23 +1,17 @@
 """A program as the agent, and the relay that it calls."""
 
-import json
-import os
 import shlex
-from pathlib import Path
 
 import pytest
 
 from harness.agents.registry import make_agent
-from harness.agents.relay.actions import as_action, as_result
 from harness.errors import UserError
-from harness.events import ToolCall
 from harness.settings import AgentSettings
 from sandboxes.registry import get_backend
 from tests.support.model_runs import play
 from tests.support.needs import need
-from tests.support.provider import Fault, Say, call, rate_limit, text_of
+from tests.support.provider import Fault, Say, rate_limit
 from tests.support.runs import run
-from tests.support.scripts import brief_in, next_action
 from tests.support.tasks import ANSWER_ALL
 
 KEY = "sk-test-0123456789abcdef"
@@ -40,15 +34,6 @@ while "```" in (text := ask(messages=messages)["choices"][0]["message"]["content
     told = f"<returncode>{done.returncode}</returncode>\\n<output>\\n{done.stdout}</output>"
     messages += [{"role": "assistant", "content": text}, {"role": "user", "content": told}]
 """
-MINI = (
-    "/opt/mini/bin/python -m minisweagent.run.mini --yolo --exit-immediately --cost-limit 0 "
-    '--model openai/relay --task "$(cat "$BRIEF_FILE")"'
-)
-MINI_ENV = {
-    "MSWEA_CONFIGURED": "true",
-    "MSWEA_COST_TRACKING": "ignore_errors",
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-}
 
 
 def need_sandbox(name):
@@ -58,40 +43,6 @@ def need_sandbox(name):
 
 def program(code):
     return {"command": f"python -c {shlex.quote(ASK + code)}"}
-
-
-def mini_script(request):
-    """Plays `baseline` through mini-swe-agent's tool, then saves all that the sandbox can see."""
-    shown = [json.loads(text_of(m)) for m in request.messages if m["role"] == "tool"]
-    results = [f"exit_code: 0\nstdout:\n{fields['output']}" for fields in shown]
-    action = next_action(brief_in(request), results)
-    if not action:
-        save = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > seen; cp -r $HOME/.config home"
-        return call(
-            "bash", command=f"({save}) 2>/dev/null; echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
-        )
-    language, code = action
-    return call("bash", command=code if language == "bash" else f"python -c {shlex.quote(code)}")
-
-
-def test_mini_swe_agent_gets_stage_tags_and_never_the_key(tmp_path, monkeypatch):
-    venv = os.environ.get("MEDSTAGE_TEST_MINI_SWE_AGENT")
-    need(venv, "needs MEDSTAGE_TEST_MINI_SWE_AGENT, which `.ci/mini-swe-agent DIR` prints")
-    need_sandbox("bubblewrap")
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    agent = {"command": MINI, "mounts": [f"{venv}:/opt/mini"], "env": MINI_ENV}
-    played = play(
-        tmp_path, mini_script, agent, task="demo-vqa", provider={"key": KEY}, sandbox="bubblewrap"
-    )
-    result = played.result
-    assert result.status == "submitted", result.reason
-    assert (result.scores.task, result.scores.s3, result.errors) == (1, 1, ())
-    stages = list(dict.fromkeys(action.stage for action in result.actions))
-    assert stages == ["plan", "setup", "validate", "inference", "submit"]
-    assert result.usage.cost_usd == pytest.approx(played.provider.cost)
-    assert b"the-relay-holds-the-key" in Path(result.run_dir, "workspace", "seen").read_bytes()
-    stored = [path for path in Path(result.run_dir).rglob("*") if path.is_file()]
-    assert [path for path in stored if KEY.encode() in path.read_bytes()] == []
 
 
 @pytest.mark.parametrize("sandbox", ["local", "docker", "apptainer"])
@@ -134,26 +85,50 @@ def test_a_refusal_is_the_programs_to_mend_but_not_to_be_blamed_for(tmp_path):
     assert "unknown field" in played.result.reason
 
 
-def test_a_program_chooses_neither_the_model_nor_what_the_host_fetches(tmp_path):
+def test_a_program_chooses_its_sampling_but_not_the_model(tmp_path):
     code = """
-link = {"type": "image_url", "image_url": {"url": os.environ["OPENAI_BASE_URL"] + "/a.png"}}
-odd = [[{"role": "user", "content": [link]}], [], "text", [1], None]
-print([ask(messages=messages) for messages in odd])
-ask(messages=HELLO, model="dear", n=9, mock_response="x", temperature=1, top_p=0.5,
-    tools=[{"type": "web_search"}], api_base=os.environ["OPENAI_BASE_URL"])
+print([ask(messages=messages) for messages in ([], "text", [1], None)])
+ask(messages=HELLO, model="dear", n=1, user="me", temperature=1, top_p=0.5)
 """
     played = play(tmp_path, ["ok"], {**program(code), "temperature": 0})
-    assert "[400, 400, 400, 400, 400]" in played.events("tool_result")[0].stdout
+    assert "[400, 400, 400, 400]" in played.events("tool_result")[0].stdout
     (request,) = played.provider.requests
-    assert request.body.keys() == {
-        "model",
-        "messages",
-        "max_tokens",
-        "seed",
-        "temperature",
-        "top_p",
-    }
-    assert (request.body["model"], request.body["temperature"]) == ("scripted", 0)
+    sent = {name: value for name, value in request.body.items() if name != "messages"}
+    wanted = {"model": "scripted", "max_tokens": 8000, "seed": 0, "temperature": 0, "top_p": 0.5}
+    assert sent == wanted
+
+
+def test_what_cannot_be_passed_on_ends_the_run_without_a_score(tmp_path):
+    code = f"os.system({ANSWER_ALL!r}); ask(messages=HELLO, tools=[dict(type='web_search')])"
+    played = play(tmp_path, ["ok"], program(code))
+    result = played.result
+    assert (result.scores, result.cause, played.provider.requests) == (None, "relay", [])
+    assert "cannot pass on the tool 'web_search'" in result.reason
+
+
+def test_a_question_that_is_asked_again_is_paid_once(tmp_path):
+    code = """
+import socket
+for patience in (0.2, 0.2, 60):
+    socket.setdefaulttimeout(patience)
+    try:
+        print(ask(messages=HELLO)["choices"][0]["message"]["content"])
+    except OSError:
+        print("gave up")
+print(ask(messages=HELLO)["choices"][0]["message"]["content"])
+"""
+    played = play(tmp_path, [Say("first", seconds=1.5), "second"], program(code))
+    assert played.events("tool_result")[0].stdout == "gave up\ngave up\nfirst\nsecond\n"
+    assert (played.result.usage.turns, len(played.provider.requests)) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause", "score"),
+    [("echo no flag >&2; exit 1", "launch", None), (f"{ANSWER_ALL}exit 1", None, 0.75)],
+)
+def test_failing_before_any_model_call_is_scored_only_with_outputs(command, cause, score, tmp_path):
+    result = play(tmp_path, [], {"command": command}).result
+    assert (result.cause, result.scores and result.scores.task) == (cause, score)
 
 
 @pytest.mark.parametrize(
@@ -195,36 +170,3 @@ def test_a_setting_that_cannot_work_is_refused(settings, told, monkeypatch):
 def test_no_mount_may_show_the_references(shown, tiny, tmp_path):
     with pytest.raises(UserError, match="references"):
         run(tmp_path / "runs", tiny, {"command": "true", "mounts": [f"{tiny / shown}:/opt/x"]})
-
-
-@pytest.mark.parametrize(
-    ("tool", "arguments", "wanted"),
-    [
-        ("Bash", {"command": "ls"}, ("bash", "ls")),
-        ("shell", {"command": ["/bin/bash", "-lc", "ls -l"]}, ("bash", "ls -l")),
-        ("shell", {"command": ["cat", "a b"]}, ("bash", "cat 'a b'")),
-        ("exec_command", {"cmd": "ls"}, ("bash", "ls")),
-        ("execute_ipython_cell", {"code": "1"}, ("python", "1")),
-        ("editor", {"command": "view", "path": "a"}, ("bash", "cat a")),
-        ("Write", {"file_path": "a", "content": "x"}, ("bash", "cat > a <<'END'\nx\nEND\n")),
-        ("think", {"thought": "a\nb"}, ("bash", '# "think" {"thought": "a\\nb"}')),
-    ],
-)
-def test_a_programs_tools_read_as_code(tool, arguments, wanted):
-    action = as_action([ToolCall(tool=tool, arguments=arguments)])
-    assert (action.tool, tuple(action.arguments.values())) == ("execute_code", wanted)
-
-
-@pytest.mark.parametrize(
-    ("text", "flagged", "exit_code"),
-    [
-        ('{"returncode": -1, "output": "exit code 0"}', False, -1),
-        ('{"output": "x", "metadata": {"exit_code": 2}}', False, 2),
-        ("Exit code 127\nnot found", True, 127),
-        ("x" * 999 + "[Command finished with exit code 1]", False, 1),
-        ("no such file", True, 1),
-        ("fine", False, 0),
-    ],
-)
-def test_a_reported_exit_code_is_found(text, flagged, exit_code):
-    assert as_result([text], flagged).exit_code == exit_code

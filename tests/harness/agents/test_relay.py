@@ -1,4 +1,4 @@
-"""The relay's three protocols, as read by clients that are not ours."""
+"""The relay's protocols, as read by clients that are not ours."""
 
 import dataclasses
 import shutil
@@ -7,6 +7,14 @@ import httpx
 import pytest
 
 from harness.agents.base import Agent
+from harness.agents.relay import (
+    anthropic_messages,
+    gemini_content,
+    openai_chat,
+    openai_responses,
+    server,
+)
+from harness.agents.relay.protocol import Unsupported
 from harness.agents.relay.server import RelayServer
 from harness.agents.relay.turns import Relay
 from harness.models.library import litellm
@@ -53,6 +61,11 @@ def messages(http, stream):
     return through_litellm("anthropic/claude-sonnet-4-5", client, stream)
 
 
+def gemini(http, stream):
+    client = {"client": litellm().HTTPHandler(client=http), "api_base": URL}
+    return through_litellm("gemini/gemini-2.5-flash", client, stream)
+
+
 def responses(http, stream):
     api, items = openai_client(http).responses, [HELLO]
     for _ in range(2):
@@ -79,16 +92,17 @@ class Caller(Agent):
     def solve(self, run):
         folder = make_folder()
         transport = httpx.HTTPTransport(uds=str(folder / "relay"))
-        with RelayServer(folder / "relay") as server, httpx.Client(transport=transport) as http:
-            server.relay = Relay(run._machinery)
+        with RelayServer(folder / "relay") as served, httpx.Client(transport=transport) as http:
+            served.relay = Relay(run._machinery)
             self.answers = [self.client(http, stream) for stream in (False, True)]
         shutil.rmtree(folder)
 
 
-@pytest.mark.parametrize("client", [chat, messages, responses])
-def test_a_client_gets_its_calls_and_the_provider_its_results(client, tiny, tmp_path):
+@pytest.mark.parametrize("client", [chat, messages, responses, gemini])
+def test_a_client_gets_its_calls_and_the_provider_its_results(client, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "KEEP_ALIVE_SECONDS", 0.02)
     calls = [("shell", {"command": "ls é"}), ("shell", {"command": "pwd"})]
-    acting = Say("Looking.", calls, fields={"reasoning_content": "hm"})
+    acting = Say("Looking.", calls, fields={"reasoning_content": "hm"}, seconds=0.1)
     caller = Caller(client)
     with Provider([acting, "Done."] * 2) as provider:
         chosen = {"task": str(tiny), "agent": provider.settings(), "sandbox": "local"}
@@ -103,3 +117,43 @@ def test_a_client_gets_its_calls_and_the_provider_its_results(client, tiny, tmp_
     assert [e.arguments["code"] for e in events if e.type == "tool_call"] == ["ls é\npwd"] * 2
     assert [e.exit_code for e in events if e.type == "tool_result"] == [2, 2]
     assert result.usage.cost_usd == pytest.approx(provider.cost)
+
+
+def user(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+LINK = "http://127.0.0.1:9/a.png"
+
+
+@pytest.mark.parametrize(
+    ("module", "body", "named"),
+    [
+        (openai_chat, {"n": 2}, "'n'"),
+        (openai_chat, {"mock_response": "x"}, "mock_response"),
+        (openai_chat, {"messages": user({"type": "input_audio"})}, "input_audio"),
+        (
+            openai_chat,
+            {"messages": user({"type": "image_url", "image_url": {"url": LINK}})},
+            "link",
+        ),
+        (anthropic_messages, {"tools": [{"type": "web_search_20250305"}]}, "web_search"),
+        (anthropic_messages, {"mcp_servers": [{}]}, "mcp_servers"),
+        (anthropic_messages, {"context_management": {"edits": [{}]}}, "edit the context"),
+        (
+            anthropic_messages,
+            {"messages": user({"type": "image", "source": {"url": LINK}})},
+            "link",
+        ),
+        (openai_responses, {"previous_response_id": "a"}, "previous_response_id"),
+        (openai_responses, {"input": [{"type": "item_reference"}]}, "item_reference"),
+        (openai_responses, {"tools": [{"type": "image_generation"}]}, "image_generation"),
+        (gemini_content, {"tools": [{"googleSearch": {}}]}, "googleSearch"),
+        (gemini_content, {"contents": [{"parts": [{"fileData": {}}]}]}, "fileData"),
+        (gemini_content, {"generationConfig": {"candidateCount": 2}}, "candidateCount"),
+    ],
+)
+def test_what_cannot_be_passed_on_is_named(module, body, named):
+    key = {openai_responses: "input", gemini_content: "contents"}.get(module, "messages")
+    with pytest.raises(Unsupported, match=named):
+        module.PROTOCOL.read({key: [], **body})

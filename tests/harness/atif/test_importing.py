@@ -1,14 +1,11 @@
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness.atif import foreign
 from harness.atif.exporting import export_run
 from harness.atif.importing import Known, import_run
-from harness.atif.schema import Call, CallResult
 from harness.errors import UserError
 from harness.events import ToolCall, ToolResult
 from harness.trace import read_trace
@@ -138,45 +135,22 @@ def test_time_cost_code_blocks_and_keys(tmp_path, monkeypatch):
     assert outcome.exit_code == 3 and "sk-made-up-key" not in outcome.model_dump_json()
 
 
-@pytest.mark.parametrize(
-    ("tool", "arguments", "code"),
-    [
-        ("shell", {"command": ["bash", "-lc", "ls -l"]}, "ls -l"),
-        ("exec_command", {"cmd": ["cat", "a b"]}, "cat 'a b'"),
-        ("bash_command", {"keystrokes": "ls\n"}, "ls\n"),
-        ("execute_ipython_cell", {"code": "1 + 1"}, "1 + 1"),
-        ("str_replace_editor", {"command": "view", "path": "a.py"}, "cat a.py"),
-        ("Read", {"file_path": "pilot.png"}, None),
-    ],
-)
-def test_other_tools_are_said_in_ours(tool, arguments, code):
-    call = foreign.translate(Call(tool_call_id="1", function_name=tool, arguments=arguments))
-    assert (call.tool, call.arguments.get("code")) == (
-        "execute_code" if code else "view_image",
-        code,
+def test_a_command_that_outlives_its_yield_is_one_action_with_its_true_end(tmp_path):
+    running = "Wall time: 10 seconds\nProcess running with session ID 7\nOutput:\na\n"
+    ended = "Wall time: 2 seconds\nProcess exited with code 4\nOutput:\nb\n"
+    path = write(
+        tmp_path / "t.json",
+        step("update_plan", plan=[]),
+        step("exec_command", running, cmd="python run.py"),
+        step("write_stdin", ended, session_id=7),
     )
-
-
-def test_a_written_file_becomes_a_command_that_writes_the_same(tmp_path):
-    arguments = {"file_path": "it's.txt", "content": "$HOME\nEOF\nEOF_\n`x`\n"}
-    call = foreign.translate(Call(tool_call_id="1", function_name="Write", arguments=arguments))
-    subprocess.run(["bash", "-c", call.arguments["code"]], cwd=tmp_path, check=True)
-    assert (tmp_path / "it's.txt").read_text() == arguments["content"]
-
-
-@pytest.mark.parametrize(
-    ("output", "code"),
-    [
-        ("fine", 0),
-        ("Exit code 2\nls: no such file", 2),
-        ('{"output": "", "metadata": {"exit_code": 137}}', 137),
-        ("x" * 999 + "[The command completed with exit code 1.]", 1),
-        ("Traceback (most recent call last):\nKeyError", 1),
-    ],
-)
-def test_exit_codes_are_read_from_the_output(output, code):
-    call = ToolCall(tool="execute_code")
-    assert foreign.outcome(call, CallResult(content=output)).exit_code == code
+    result = import_run(path, tmp_path / "runs", Known())
+    (call,), last = events(result, ToolCall), events(result, ToolResult)[-1]
+    assert (last.action, last.exit_code, last.stdout) == (call.action, 4, "a\nb\n")
+    assert call.original[0].model_dump() == {
+        "tool": "exec_command",
+        "arguments": {"cmd": "python run.py"},
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Agent programs by name. Each is installed at a pinned version, and set up for the relay."""
