@@ -7,9 +7,11 @@ sandbox, and only the downloaded files are ever shown to one.
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import tarfile
@@ -66,19 +68,26 @@ def ensure_staged(download: Download, model_cache: Path | None, progress: Progre
     path = _store() / f"{key}.json"
     if note := _whole(path):
         return note
-    _store().mkdir(parents=True, exist_ok=True)
-    with one_builder(_store() / f".{key}.lock", progress, f"downloading {download.address}"):
-        if note := _whole(path):
-            return note
-        draft = _store() / f".{key}.draft"
-        with _bar(label, draft, progress) as set_total:
-            revision, made = _download(download, draft, model_cache, set_total)
-        folder = _store() / f"{key}-{revision[:12]}"
-        sizes = _keep_wanted(download, made)
-        remove_tree(folder)
-        made.rename(folder)
-        save(path, note := Note(revision=revision, folder=folder.name, sizes=sizes))
-        remove_tree(draft)
+    try:
+        _store().mkdir(parents=True, exist_ok=True)
+        with one_builder(_store() / f".{key}.lock", progress, f"downloading {download.address}"):
+            if note := _whole(path):
+                return note
+            draft = _store() / f".{key}.draft"
+            with _bar(label, draft, progress) as set_total:
+                revision, made = _download(download, draft, model_cache, set_total)
+            folder = _store() / f"{key}-{revision[:12]}"
+            sizes = _keep_wanted(download, made)
+            remove_tree(folder)
+            made.rename(folder)
+            save(path, note := Note(revision=revision, folder=folder.name, sizes=sizes))
+            remove_tree(draft)
+    except OSError as error:
+        raise InfraError(
+            f"{_store()} cannot be written ({error.strerror or error}). Make room there, or set "
+            "MEDSTAGE_CACHE to another folder",
+            "disk",
+        ) from None
     return note
 
 
@@ -97,7 +106,8 @@ def _download(
     if download.hub:  # its draft is kept, so that the hub's client goes on where it stopped
         return _from_hub(download, draft, model_cache, set_total)
     remove_tree(draft)
-    made = draft / "files"
+    # A name of its own, so that where locks do not work no run takes another's half for its whole.
+    made = draft / secrets.token_hex(4) / "files"
     made.mkdir(parents=True)
     if download.git:
         return _from_git(download, made), made
@@ -195,7 +205,9 @@ def _link_files(source: Path, names: Iterable[str], target: Path) -> Path:
     return target
 
 
-def _hub_failure(download: Download, error: BaseException) -> Exception:
+def _hub_failure(download: Download, error: Exception) -> Exception:
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return error
     for cause in (error, error.__cause__):
         status = getattr(getattr(cause, "response", None), "status_code", None)
         if status in _REFUSALS:

@@ -289,6 +289,21 @@ def test_runs_that_start_together_download_once_and_show_a_bar(site):
     assert progress_line("x", 10**6, 4 * 10**6) == f"Downloading x [{'#' * 6}{'-' * 18}] 1 of 4 MB"
 
 
+def test_a_cache_that_cannot_be_written_is_named(site, tmp_path):
+    (tmp_path / "cache").write_text("a file")
+    with pytest.raises(InfraError, match=r"cache/models cannot be written.*MEDSTAGE_CACHE"):
+        staged(hub="lab/net")
+
+
+def test_a_download_may_lie_beside_files_that_the_user_supplies(site, tmp_path):
+    downloads = [{"hub": "lab/gated"}, {"hub": "lab/net", "to": "tower"}]
+    task = task_with(tmp_path, {"name": "net", "downloads": downloads})
+    (task / "models/net").mkdir(parents=True)
+    (task / "models/net/own.pt").write_text("own")
+    (recorded,) = ready(task).record.task.candidates
+    assert recorded.weights == ("net/own.pt", "net/tower/README.md", "net/tower/weights.npz")
+
+
 def test_an_archive_brings_no_link(site, tmp_path):
     (tmp_path / "net.pt").write_text("net")
     (tmp_path / "link").symlink_to(tmp_path / "net.pt")

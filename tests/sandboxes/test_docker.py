@@ -109,6 +109,14 @@ def test_runs_build_once_and_leave_no_credentials(api, tmp_path, plain_pip, monk
         api.remove_image(one.reference)
 
 
+def test_the_image_has_git_curl_and_a_compiler(tmp_path):
+    program = "echo 'int main() { return puts(\"built\") < 0; }' | gcc -w -xc - && ./a.out"
+    with make("docker", tmp_path) as sandbox:
+        need(bash(sandbox, "command -v git").exit_code == 0, "needs a base image that has git")
+        said = printed(bash(sandbox, f"git init -q . && curl -s file:///dev/null && {program}"))
+    assert said == "built"
+
+
 def test_a_failed_build_says_why(tmp_path, monkeypatch):
     image_of("docker")
     (tmp_path / "install.sh").write_text("echo 'ERROR: no such package' >&2; exit 1")
