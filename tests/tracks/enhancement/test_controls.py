@@ -26,9 +26,9 @@ def test_the_cards_example_runs(demo, tmp_path):
     """In a process of its own, since every candidate's module is called `model`."""
     code = (demo.models / GOOD / "card.md").read_text().split("```python")[1].split("```")[0]
     given, out = demo.public / "case_001/input.npy", tmp_path / "enhanced.npy"
-    code = f"import numpy; image = numpy.load({str(given)!r})\n{code}"
+    code = f"import numpy\n{code}"
     code += f"numpy.save({str(out)!r}, enhanced)"
-    env = os.environ | {"MODELS_DIR": str(demo.models)}
+    env = os.environ | {"MODELS_DIR": str(demo.models), "DATA_DIR": str(demo.public)}
     subprocess.run([sys.executable, "-B", "-c", code], env=env, check=True)
     reference = np.load(demo.private / "case_001/reference.npy")
     before, after = (np.abs(np.load(path) - reference).mean() for path in (given, out))
