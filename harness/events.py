@@ -129,6 +129,8 @@ class ToolResult(BaseEvent):
     ended_by: Literal["timeout", "memory", "pids", "workspace", "sandbox_restart"] | None = None
     background: tuple[int, ...] = ()
     """The actions, this one included, that still have a live process."""
+    busy: tuple[int, ...] | None = None
+    """The earlier actions whose processes read or wrote since the last result; None if unknown."""
     hosts: tuple[HostUse, ...] = ()
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -29,7 +28,6 @@ from harness.tools import Tools
 from harness.trace import Listener, Trace
 from sandboxes.base import Places, SandboxError, SandboxSpec
 from sandboxes.host_settings import package_hosts
-from tracks.scores import OutputCheck
 
 _GRACE_SECONDS = 5.0
 
@@ -100,7 +98,7 @@ class _Turns:
             staged(ready.task, workspace, settings.scratch, cache, isolated, parts)
         )
         observer = stack.enter_context(
-            Observer(places, self._record.task, self._run_dir, lambda o: self._check(places, o))
+            Observer(places, self._record.task, self._run_dir, self._scorer)
         )
         spec = stack.enter_context(ready.agent._equip(self._sandbox_spec(places)))
         sandbox = stack.enter_context(ready.backend(spec))
@@ -139,14 +137,6 @@ class _Turns:
             allowed_hosts=(*ready.reach.hosts, *mirrors),
             mirrors=mirrors,
         )
-
-    def _check(self, places: Places, outputs: Mapping[str, str]) -> dict[str, OutputCheck]:
-        roots = {"workspace": places.workspace, "tmp": places.tmp, "home": places.home}
-        located = {}
-        for path, case in outputs.items():
-            root, _, relative = path.partition("/")
-            located[path] = (case, roots[root], relative)
-        return self._scorer.check(located)
 
     def _solve(self, run: Run, tools: Tools) -> None:
         try:

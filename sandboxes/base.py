@@ -107,6 +107,8 @@ class CommandResult:
     """Tags of the commands, this one included, that still have a live process."""
     hosts: tuple[HostRequest, ...] = ()
     """What was asked of the proxy since the previous command ended."""
+    busy: tuple[int, ...] | None = None
+    """Tags of earlier commands whose processes read or wrote since then; None if unknown."""
 
 
 class Sandbox(ABC):

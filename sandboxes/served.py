@@ -81,6 +81,7 @@ class ServedSandbox(Sandbox):
             ended_by=reply["ended_by"],
             background=tuple(reply["background"]),
             hosts=self.take_hosts(),
+            busy=tuple(reply["busy"]),
         )
 
     def take_hosts(self) -> tuple[HostRequest, ...]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 from tracks.cards import Trial
 from tracks.dataset import Layout, Request
 from tracks.errors import TaskError
+from tracks.facts import Facts, facts_of
 from tracks.scores import CaseScore, Trivial
 from tracks.task import Candidate, Case, PublicCase, Task, TaskSpec
 
@@ -76,7 +77,7 @@ class SelfCheck(Generic[SpecT, OutputT]):
 class Track(ABC, Generic[SpecT, OutputT]):
     """A kind of task. `OutputT` is one case's output, parsed.
 
-    `briefing`, `check`, `plausible`, `trivial` and `digest` are given no private path.
+    `briefing`, `check`, `plausible`, `trivial`, `digest` and `facts` are given no private path.
     """
 
     name: ClassVar[str]
@@ -107,6 +108,10 @@ class Track(ABC, Generic[SpecT, OutputT]):
     def digest(self, output: OutputT) -> str:
         """Equal for outputs that say the same. Override it unless `repr` shows all of one."""
         return hashlib.sha256(repr(output).encode(errors="replace")).hexdigest()[:16]
+
+    def facts(self, case: PublicCase[SpecT], output: OutputT) -> Facts:
+        """What an agent may print of an output. The default knows arrays, JSON and text."""
+        return facts_of(output)
 
     def profile(self, spec: SpecT) -> str:
         """The name of the set of metrics that this task is scored with."""

@@ -49,6 +49,7 @@ class Script(_Frozen):
     """
     tier: Tier
     models: Literal["candidates", "installed", "downloaded", "classical"] = "candidates"
+    probe: str | None = None
     cases: int | None = None
     """The task is cut down to this many."""
     settings: dict[str, Any] = {}

@@ -54,7 +54,13 @@ def execute(
     """Each script's run folder, in order."""
     common = {"sandbox": sandbox, "network": "none", "agent": {"agent": "noop"}}
     settings = [
-        {**common, "tier": script.tier, **settings_for(script, runs / ".tasks"), **script.settings}
+        {
+            **common,
+            "tier": script.tier,
+            "probe": script.probe,
+            **settings_for(script, runs / ".tasks"),
+            **script.settings,
+        }
         for script in scripts
     ]
     with ProcessPoolExecutor(jobs) as pool:

@@ -11,11 +11,12 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from tracks import evaluate
+from tracks import evaluate, facts
 from tracks.errors import TaskError
 from tracks.loading import open_task
 from tracks.registry import get_track
 from tracks.scores import CaseScore
+from tracks.submission import locate
 
 
 class Requests:
@@ -28,6 +29,17 @@ class Requests:
     def check(self, case: str, root: str, relative: str) -> Any:
         public = self.task.public_case(case)
         return evaluate.check_output(self.track, public, Path(root), relative).model_dump()
+
+    def describe(self, case: str, root: str, relative: str, valid: bool) -> Any:
+        """The track's facts of a valid output; the default ones of any other file."""
+        path = locate(Path(root), relative, facts.MAX_FILE_BYTES)
+        if path is None:
+            return {}
+        public = self.task.public_case(case)
+        size = {f"{facts.SIZE} in bytes": path.stat().st_size}
+        if valid:
+            return facts.bounded(size | self.track.facts(public, self.track.check(public, path)))
+        return facts.bounded(size | facts.facts_of_file(path))
 
     def score(self, case: str, root: str, relative: str) -> Any:
         return evaluate.score_output(self.track, self.task, case, Path(root), relative).model_dump()

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 from harness.errors import InfraError, UserError
 from harness.scoring.worker import SECONDS_VARIABLE, Fault, Overwhelmed, Worker
 from tracks.errors import TaskError
+from tracks.facts import Facts
 from tracks.registry import get_track
 from tracks.scores import CaseScore, OutputCheck, TaskScore
 from tracks.task import Task
@@ -57,6 +58,13 @@ class Scorer:
 
         checks = self._each(list(outputs), attempt)
         return {key: check for key, check in checks.items() if check is not None}
+
+    def describe(self, case: str, root: Path, relative: str, valid: bool) -> Facts:
+        """The facts of a public file, or of one that the agent wrote; none if it cannot be read."""
+        where = {"case": case, "root": str(root), "relative": relative}
+        with contextlib.suppress(Fault, Overwhelmed, TaskError):
+            return dict(self._workers[0].ask("describe", valid=valid, **where))
+        return {}
 
     def check_all(self, root: Path, folder: str) -> dict[str, OutputCheck]:
         """Check `root/folder/<case>/…` for every case."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal
 
 from harness.stored import Stored
+from tracks.facts import Facts
 from tracks.scores import OutputCheck
 
 Evidence = Literal["events", "inferred"]
@@ -19,6 +20,8 @@ class Snapshot(Stored):
     file: str | None = None
     """For a figure: its copy, relative to the run folder."""
     picture: Literal["drawn", "blank", "unreadable"] | None = None
+    late: bool = False
+    """Whether the same action had written a case's file before it."""
 
 
 class Observation(Stored):
@@ -39,3 +42,5 @@ class Observation(Stored):
     """Written files that have the very bytes of one of their case's inputs."""
     installed: tuple[str, ...] = ()
     """Python distributions that appeared."""
+    facts: dict[str, Facts] = {}
+    """By path, for some of the inputs that were read and of the cases' files that were written."""

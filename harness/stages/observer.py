@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from harness.events import ToolCall, ToolResult
 from harness.record import TaskRecord
@@ -19,29 +19,41 @@ from harness.stages.observation import Observation
 from harness.stages.snapshots import Snapshots, storable
 from harness.stages.watcher import Changes, Watcher
 from sandboxes.base import Places
+from tracks.facts import Facts
 from tracks.scores import OutputCheck
-
-Check = Callable[[Mapping[str, str]], dict[str, OutputCheck]]
-"""From paths under `workspace/` or `tmp/`, each with its case, to the check of each path."""
 
 EVIDENCE_VARIABLE = "MEDSTAGE_EVIDENCE"
 MAX_CHECKS_PER_CASE = 4
 """In one action: enough for a pilot that compares the candidates."""
+MAX_DESCRIBED = 24
+"""Written files whose facts one action records."""
+FEW_INPUTS = 8
+"""Inputs whose facts one action records. To read no more cases than this may be a pilot."""
 _COMPARED_BYTES = 1 << 20
 _NOTHING = Observation()
+
+
+class Examiner(Protocol):
+    """Opens untrusted files, in another process. Each is a case, a root and a path under it."""
+
+    def check(self, outputs: Mapping[str, tuple[str, Path, str]]) -> dict[str, OutputCheck]: ...
+
+    def describe(self, case: str, root: Path, relative: str, valid: bool) -> Facts: ...
 
 
 class Observer:
     """Enter it before the sandbox starts, and call `collect` after each action."""
 
-    def __init__(self, places: Places, task: TaskRecord, run_dir: Path, check: Check) -> None:
+    def __init__(self, places: Places, task: TaskRecord, run_dir: Path, examiner: Examiner) -> None:
         roots = {name: getattr(places, name) for name in (*paths.WRITABLE, "data", "models")}
         if places.model_cache is not None:
             roots["cache"] = places.model_cache
         self._files = Files(roots)
         self._cases = paths.CaseIndex(task.cases)
         self._output_file = task.output_file
-        self._check = check
+        self._examiner = examiner
+        self._described: set[str] = set()
+        self._tried: set[str] = set()
         self._snapshots = Snapshots(self._files, run_dir)
         self._known: dict[str, Signature] = {}
         self._watcher: Watcher | None = None
@@ -98,12 +110,16 @@ class Observer:
         if not changes.complete:
             used += [p for p in self._known if paths.is_script(p) and paths.name_of(p) in code]
         due = self._snapshots.due(used, written)
-        own, inputs = {*named, *due}, {f"data/{case}" for case in named.values()}
+        fresh = self._new_inputs(changes)
+        own, inputs = {*named, *due, *fresh}, {f"data/{case}" for case in named.values()}
         with self._ignoring(lambda path: path in own or "/".join(path.split("/")[:2]) in inputs):
             copies = {path for path, case in named.items() if self._is_copy(path, case, present)}
             wanted = self._results(named, copies)
-            checks = self._check(wanted) if wanted else {}
-            snapshots = self._snapshots.take(due)
+            checks = self._examiner.check({p: self._locate(p, c) for p, c in wanted.items()})
+            facts = self._facts(fresh | self._telling(named, copies, checks), checks)
+            first = min((present[path].st_mtime_ns for path in named), default=None)
+            late = {p for p in due if first and p in present and present[p].st_mtime_ns > first}
+            snapshots = self._snapshots.take(due, late)
         return Observation(
             evidence="events" if changes.complete else "inferred",
             read=_listed(changes.read),
@@ -114,7 +130,44 @@ class Observer:
             removed=_listed(changes.removed),
             copies=_listed(copies),
             installed=_listed({paths.name_of(path).partition("-")[0] for path in packages}),
+            facts=facts,
         )
+
+    def _locate(self, path: str, case: str) -> tuple[str, Path, str]:
+        root, _, relative = path.partition("/")
+        return case, self._files.roots[root], relative
+
+    def _new_inputs(self, changes: Changes) -> dict[str, str]:
+        """The inputs that were read and have no facts yet, each with its case."""
+        inputs = sorted(path for path in changes.read if path.startswith("data/"))
+        read = {path: case for path in inputs if (case := self._cases.of(path))}
+        if len(cases := set(read.values())) <= FEW_INPUTS:
+            self._tried |= cases
+        fresh = [path for path in read if path not in self._described][:FEW_INPUTS]
+        self._described.update(fresh)
+        return {path: read[path] for path in fresh}
+
+    def _telling(
+        self, named: Mapping[str, str], copies: set[str], checks: Mapping[str, OutputCheck]
+    ) -> dict[str, str]:
+        """A pilot that kept no file is known by what its cases give later, so those come first."""
+        ranked = sorted(
+            named, key=lambda path: (named[path] not in self._tried, path not in checks)
+        )
+        return {
+            path: named[path] for path in [p for p in ranked if p not in copies][:MAX_DESCRIBED]
+        }
+
+    def _facts(
+        self, files: Mapping[str, str], checks: Mapping[str, OutputCheck]
+    ) -> dict[str, Facts]:
+        valid = {path for path, check in checks.items() if check.status == "ok"}
+        return {
+            path: facts
+            for path, case in files.items()
+            if path == storable(path)
+            if (facts := self._examiner.describe(*self._locate(path, case), path in valid))
+        }
 
     def _note_present(self, changes: Changes) -> dict[str, os.stat_result]:
         """The written files that are still there, remembered for a later difference."""

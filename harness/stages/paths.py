@@ -13,7 +13,10 @@ PROGRAM_STATE = "home/.medstage"
 WRITABLE = ("workspace", "tmp", "home")
 READ_ONLY = ("data", "models", "cache")
 
-SCRIPTS = (".py", ".sh", ".bash")
+SCRIPTS = (
+    *(".py", ".sh", ".bash", ".pl", ".pm", ".awk", ".c", ".cpp", ".R", ".jl", ".js", ".rb", ".mk"),
+    *("/Makefile", "/makefile"),
+)
 PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".bmp", ".svg", ".pdf", ".tif", ".tiff", ".webp")
 WEIGHTS = (
     *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".gguf", ".bin", ".h5", ".hdf5", ".keras"),

@@ -40,9 +40,9 @@ class Snapshots:
             :MAX_SCRIPTS
         ]
 
-    def take(self, due: Iterable[str]) -> tuple[Snapshot, ...]:
+    def take(self, due: Iterable[str], late: set[str]) -> tuple[Snapshot, ...]:
         taken = (self._figure() if path == paths.FIGURE else self._text(path) for path in due)
-        return tuple(snapshot for snapshot in taken if snapshot is not None)
+        return tuple(one.model_copy(update={"late": one.path in late}) for one in taken if one)
 
     def _text(self, path: str) -> Snapshot | None:
         content = self._files.read(path, MAX_TEXT_BYTES)

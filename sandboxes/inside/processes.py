@@ -69,6 +69,7 @@ class Family:
         self._leader = 0
         self._sessions: dict[int, int] = {}
         self._known: dict[tuple[int, int], int] = {}
+        self._traffic: dict[int, dict[int, bytes]] = {}
 
     def add(self, command: int, leader: int) -> None:
         self._latest, self._leader, self.exit_code = command, leader, None
@@ -96,6 +97,16 @@ class Family:
         self._known = {(p.pid, p.started): n for n, members in found.items() for p in members}
         self._sessions = {p.session: n for n, members in found.items() for p in members}
         return found
+
+    def busy(self, alive: dict[int, list[Process]]) -> list[int]:
+        """The commands alive at the last call that have read, written, forked or ended since."""
+        before = self._traffic
+        self._traffic = {
+            number: {process.pid: read_proc(process.pid, "io") for process in members}
+            for number, members in alive.items()
+        }
+        # A process whose counters cannot be read may have done anything.
+        return [n for n, io in before.items() if io != self._traffic.get(n) or b"" in io.values()]
 
     def end(self, command: int | None) -> None:
         """Kill every process of one command, or of all."""

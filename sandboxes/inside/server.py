@@ -204,6 +204,7 @@ class Server:
             seconds=self.clock.now() - command.began,
             ended_by=command.ended_by,
             background=sorted({self.tags[number - 1] for number in alive}),
+            busy=sorted({self.tags[number - 1] for number in self.family.busy(alive)}),
         )
         self.command, self.notes = None, []
 

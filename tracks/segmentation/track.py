@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.dataset import Layout, Request
+from tracks.facts import SIZE, Facts
 from tracks.scores import CaseScore, Trivial
 from tracks.segmentation.spec import IMAGE, MASK, SegmentationSpec
 from tracks.task import Candidate, Case, PublicCase, Task
@@ -79,6 +80,15 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
 
     def digest(self, output: Mask) -> str:
         return output.digest()
+
+    def facts(self, case: PublicCase[SegmentationSpec], output: Mask) -> Facts:
+        grid = output.grid
+        facts: Facts = {f"{SIZE} along axis {axis}": n for axis, n in enumerate(grid.shape)}
+        facts["voxels of background"] = grid.size - sum(output.counts.values())
+        for label, count in output.counts.items():
+            facts[f"voxels of {case.spec.labels[label]}"] = count
+            facts[f"ml of {case.spec.labels[label]}"] = count * grid.voxel_ml
+        return facts
 
     def ensure_scorable(self, task: Task[SegmentationSpec]) -> None:
         from tracks.segmentation.masks import read_reference

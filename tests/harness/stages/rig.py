@@ -15,14 +15,15 @@ from PIL import Image
 from harness.events import Observed, RunEnded, Submission, ToolCall, ToolResult
 from harness.preflight import describe_task
 from harness.record import AgentRecord, RunLimits, RunRecord
+from harness.scoring.child import Requests
 from harness.stages.grader import grade
 from harness.stages.observer import Observer
 from harness.staging import staged
 from sandboxes.base import SandboxSpec
 from sandboxes.registry import get_backend
-from tracks.evaluate import check_output
 from tracks.loading import load_task
 from tracks.registry import get_track
+from tracks.scores import OutputCheck
 
 MODEL_CODE = """
 import json, os
@@ -57,6 +58,22 @@ def make_task(root, cases=8):
         toml += f'[[models]]\nname = "{name}"\nfits = {str(fits).lower()}\n'
     (root / "task.toml").write_text(toml)
     return load_task(root)
+
+
+class InProcess:
+    """The scoring child's own code, without the second that a child takes to start."""
+
+    def __init__(self, task):
+        self.child = Requests(task.root)
+
+    def check(self, outputs):
+        return {key: OutputCheck(**self.child.check(*where)) for key, where in outputs.items()}
+
+    def describe(self, *where):
+        try:
+            return self.child.describe(*where)
+        except ValueError:
+            return {}
 
 
 @dataclass
@@ -97,18 +114,9 @@ def play(task, folder, steps, *, submit=True, timeout=60, between=lambda: None):
     folder.mkdir(parents=True, exist_ok=True)
     backend = get_backend("local")
     with staged(task, folder / "workspace", folder, None, False) as places:
-
-        def check(wanted):
-            return {
-                path: check_output(
-                    track, task.public_case(case), getattr(places, root), "/".join(rest)
-                )
-                for path, case in wanted.items()
-                for root, *rest in [path.split("/")]
-            }
-
+        examiner = InProcess(task)
         spec = SandboxSpec(places=places, image=backend.ensure_image(None, lambda line: None))
-        with Observer(places, record.task, folder, check) as observer:
+        with Observer(places, record.task, folder, examiner) as observer:
             with backend(spec) as sandbox:
                 for turn, step in enumerate([*steps, *[("submit", "")] * submit], 1):
                     call, result = _act(sandbox, turn, step, timeout)
@@ -116,8 +124,9 @@ def play(task, folder, steps, *, submit=True, timeout=60, between=lambda: None):
                     events += [call, result, Observed(turn=turn, action=turn, observation=seen)]
                     between()
             events.append(Observed(observation=observer.collect(None, None)))
-        outputs = {f"workspace/outputs/{case}/{track.output_file}": case for case in task.case_ids}
-        cases = {outputs[path]: found for path, found in check(outputs).items()}
+        cases = examiner.check(
+            {c: (c, places.workspace, f"outputs/{c}/{track.output_file}") for c in task.case_ids}
+        )
     shutil.rmtree(Path(folder, "workspace"))
     ending = RunEnded(status="submitted" if submit else "stopped")
     return Played(record, [*events, ending, Submission(cases=cases)])
@@ -130,7 +139,7 @@ def _act(sandbox, turn, step, timeout):
         tool = "view_image" if kind == "view" else "submit_results"
         return ToolCall(**stamp, tool=tool, arguments={"path": text}), ToolResult(**stamp)
     done = sandbox.execute(kind, text, timeout, turn)
-    fields = ("exit_code", "stdout", "stderr", "ended_by", "background")
+    fields = ("exit_code", "stdout", "stderr", "ended_by", "background", "busy")
     return (
         ToolCall(**stamp, tool="execute_code", arguments={"language": kind, "code": text}),
         ToolResult(**stamp, **{name: getattr(done, name) for name in fields}),

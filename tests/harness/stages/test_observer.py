@@ -30,17 +30,20 @@ class Watched:
         subprocess.run(["cp", "-al", source, root / "data"], check=True)
         cases = tuple(sorted(path.name for path in source.iterdir()))
         task = TaskRecord(id="t", track="report", output_file="report.txt", cases=cases)
-        self.observer = Observer(self.places, task, root, self.check)
+        self.observer = Observer(self.places, task, root, self)
 
     def check(self, wanted):
         """Reads, as the real check does."""
-        for case in wanted.values():
+        for case, _, _ in wanted.values():
             (self.root / "data" / case / "in.txt").read_text()
         files = {path: self.root / path for path in wanted}
         return {
             path: OutputCheck(status="ok", digest=file.read_text() if file.is_file() else None)
             for path, file in files.items()
         }
+
+    def describe(self, case, root, relative, valid):
+        return {"text": (root / relative).read_text()} if (root / relative).is_file() else {}
 
     def do(self, command):
         subprocess.run(["bash", "-c", command], cwd=self.places.workspace, check=True)
@@ -165,7 +168,7 @@ def test_two_runs_at_once_never_see_each_other(tmp_path):
     }
 
 
-def test_five_thousand_cases_are_all_recorded_or_marked_inferred(tmp_path):
+def test_five_thousand_cases_are_all_recorded(tmp_path):
     cases = [f"case_{number:04}" for number in range(5000)]
     script = (
         "import os\nfor c in os.listdir('../data'):\n"
@@ -177,7 +180,8 @@ def test_five_thousand_cases_are_all_recorded_or_marked_inferred(tmp_path):
         seen = run.do(f'{sys.executable} -c "{script}"')
     outputs = tuple(f"workspace/outputs/{case}/report.txt" for case in cases)
     assert seen.written == outputs == tuple(sorted(seen.checks))
-    assert seen.evidence == "inferred" or seen.read == tuple(f"data/{c}/in.txt" for c in cases)
+    assert (seen.evidence, seen.read) == ("events", tuple(f"data/{c}/in.txt" for c in cases))
+    assert len(seen.facts) == 8 + 24
 
 
 def test_an_overflow_is_marked_and_loses_no_write(run):
