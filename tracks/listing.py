@@ -55,14 +55,17 @@ def describe(name: str) -> dict[str, Any]:
         "cases": cases or None,
         "lite_model": fields.get("lite_model"),
         "candidates": [model["name"] for model in fields.get("models", ())],
-        "downloads": [
-            f"{model['name']}: {Download.model_validate(download).address}"
-            for model in fields.get("models", ())
-            for download in model.get("downloads", ())
-        ],
+        "downloads": [_downloads(m) for m in fields.get("models", ()) if m.get("downloads")],
         "probes": {probe: found.summary for probe, found in probes.items()},
         "layout": definition.layout if definition else None,
         "access": definition.access if definition else None,
         "follows": definition.follows if definition else None,
         "unconfirmed": list(definition.unconfirmed) if definition else [],
     }
+
+
+def _downloads(model: dict[str, Any]) -> str:
+    """The many files of one project's releases are given as that project."""
+    addresses = (Download.model_validate(one).address for one in model["downloads"])
+    places = dict.fromkeys(address.partition("/releases/download/")[0] for address in addresses)
+    return f"{model['name']}: {', '.join(places)}"

@@ -11,6 +11,7 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from harness.settings import parse_settings
 from sandboxes.registry import get_backend
 from tests.sandboxes.support import make_wheel
 from tests.support.cli import medstage
-from tests.support.needs import need
+from tests.support.needs import need, need_module
 from tests.support.runs import Commands, run
 from tests.support.tasks import tiny_task
 from tracks.errors import TaskError
@@ -302,6 +303,27 @@ def test_a_download_may_lie_beside_files_that_the_user_supplies(site, tmp_path):
     (task / "models/net/own.pt").write_text("own")
     (recorded,) = ready(task).record.task.candidates
     assert recorded.weights == ("net/own.pt", "net/tower/README.md", "net/tower/weights.npz")
+
+
+def test_wheels_are_chosen_to_keep_the_images_pytorch(tmp_path, monkeypatch):
+    need_module("torch")
+    (index := tmp_path / "index").mkdir()
+    ours = metadata.version("torch").partition("+")[0]
+    wheels = {
+        ("vision", 1): f"torch=={ours}",
+        ("vision", 2): "torch==2.13.9",
+        ("torch", "2.13.9"): "pip",
+    }
+    for (name, version), needs in wheels.items():
+        with zipfile.ZipFile(index / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"{name}-{version}.dist-info"
+            facts = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            wheel.writestr(f"{info}/METADATA", f"{facts}Requires-Dist: {needs}\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\n")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    task = task_with(tmp_path, {"name": "net", "requirements": ["vision"]})
+    assert ready(task).record.task.candidates[0].packages == ("vision-1-py3-none-any.whl",)
 
 
 def test_an_archive_brings_no_link(site, tmp_path):
