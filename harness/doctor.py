@@ -56,5 +56,5 @@ def _program(name: str) -> str:
 
 def _observer() -> str:
     if not _WATCHES.exists():
-        return "No inotify here, so evidence will be `inferred`."
+        return "No inotify here, so files are watched from inside the sandbox."
     return f"inotify, with room to watch {int(_WATCHES.read_text()):,} folders."

@@ -10,7 +10,7 @@ import errno
 import traceback
 
 from harness.errors import Cause, InfraError, UserError
-from harness.events import Status
+from harness.events import RunEnded, Status
 from sandboxes.base import GpuError, SandboxError
 from tracks.errors import TaskError
 
@@ -50,6 +50,10 @@ class Stop(BaseException):
         self.reason = reason
         self.cause = cause
         self.traceback = "".join(traceback.format_exception(unexpected)) if unexpected else None
+
+    def as_event(self, seconds: float) -> RunEnded:
+        said = {"reason": self.reason, "cause": self.cause, "traceback": self.traceback}
+        return RunEnded.model_validate({"status": self.status, "seconds": seconds, **said})
 
 
 def ending_for(error: BaseException, agents_code: bool = False) -> Stop:

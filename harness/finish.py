@@ -26,7 +26,7 @@ from harness.record import (
 )
 from harness.result import Result
 from harness.scoring import Scorer
-from harness.settings import ModelSettings
+from harness.settings import Gate, ModelSettings, ungated
 from harness.stored import save
 from harness.trace import Trace
 from tracks.catalog import find_task
@@ -53,6 +53,7 @@ def finish(
     scorer: Scorer | None = None,
     judge: ModelSettings | None = None,
     prune: int | None = None,
+    gate: Gate = ungated,
 ) -> Result:
     """Score a run that is no longer live, and write `result.json`.
 
@@ -68,7 +69,7 @@ def finish(
     if judge is not None:
         from harness.stages.judge import judge_run
 
-        result = result.model_copy(update={"judged": judge_run(run_dir, result, judge)})
+        result = result.model_copy(update={"judged": judge_run(run_dir, result, judge, gate)})
         save(run_dir / RESULT_FILE, result)
     if prune is not None:
         prune_workspace(run_dir / WORKSPACE, load_record(run_dir), prune)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from harness.endings import Stop, ending_for
@@ -41,13 +41,14 @@ class Meter:
         return self._clock.asleep
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, each_tick: Callable[[], None]) -> Iterator[None]:
         """Keep reading the clock, which is how it tells a long command from a suspension."""
         ended = threading.Event()
 
         def tick() -> None:
             while not ended.wait(LONGEST_STEP / 5):
                 self.now()
+                each_tick()
 
         thread = threading.Thread(target=tick, name="clock", daemon=True)
         thread.start()
@@ -77,19 +78,27 @@ class Meter:
         return self.stopped
 
     def check_time(self) -> None:
+        if self.time_left <= 0:
+            self.at_limit()
         if self.stopped is not None:
             raise self.stopped
+
+    def at_limit(self) -> bool:
+        """Whether no further turn may begin. That ends the run."""
+        limits = self.limits
         if self.time_left <= 0:
-            raise self.stop("time_limit", f"used all of its {self.limits.max_time:g} s")
+            self.stop("time_limit", f"used all of its {limits.max_time:g} s")
+        elif self.turns >= limits.max_turns:
+            self.stop("turn_limit", f"used all of its {limits.max_turns} turns")
+        elif limits.max_cost is not None and self.cost is not None and self.cost >= limits.max_cost:
+            self.stop("cost_limit", f"spent ${self.cost:.4g} of its ${limits.max_cost:g}")
+        return self.stopped is not None
 
     def begin_turn(self) -> None:
-        self.check_time()
-        if self.turns >= self.limits.max_turns:
-            raise self.stop("turn_limit", f"used all of its {self.limits.max_turns} turns")
-        budget = self.limits.max_cost
-        if budget is not None and self.cost is not None and self.cost >= budget:
-            raise self.stop("cost_limit", f"spent ${self.cost:.4g} of its ${budget:g}")
         with self._lock:
+            self.at_limit()
+            if self.stopped is not None:
+                raise self.stopped
             self.turns += 1
             self._trace.turn += 1
 

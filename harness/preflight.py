@@ -17,7 +17,6 @@ from typing import Any
 from briefs import Terms, render_brief
 from harness.agents.base import Agent
 from harness.agents.registry import is_foreign, make_agent
-from harness.clean_score import clean_score
 from harness.errors import UserError
 from harness.gpus import visible_gpus, wait_for_gpus
 from harness.hashing import files_under, inputs_hash, short_hash, task_version
@@ -72,12 +71,13 @@ def get_ready(
     progress: Progress = _quiet,
     gpus: tuple[str, ...] | None = None,
     cell: str | None = None,
+    agent: Agent | None = None,
 ) -> Ready:
     """`gpus` are leased device ids; by default, the first that the task needs."""
     clean = task = find_task(settings.task)
     track = get_track(task.spec.track)
     track.ensure_scorable(task)
-    agent = make_agent(settings.agent)
+    agent = agent or make_agent(settings.agent)
     agent._check_task(task.root)
     models = _check_models(settings, agent, task)
     reach = decide_reach(task.spec, settings)
@@ -133,7 +133,6 @@ def get_ready(
         references_reachable=reach.references or not (backend.isolated or agent.scripted),
         gpus=gpus,
         probe=settings.probe,
-        clean_score=clean_score(clean, settings, image) if settings.probe else None,
         start_at=None if settings.start_at == "plan" else settings.start_at,
         seed=settings.seed,
         cell=cell,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -14,9 +16,10 @@ from harness.hashing import task_version
 from harness.record import OUTPUTS, RunRecord
 from harness.result import ProbeOutcome
 from harness.scoring import Scorer
+from tracks.base import Probe
 from tracks.catalog import cache_dir, code_hash
 from tracks.loading import load_task
-from tracks.registry import get_track
+from tracks.registry import get_track, probes_of
 from tracks.scores import TaskScore
 from tracks.task import Task
 
@@ -27,11 +30,12 @@ _AFFECTED = "private/probe.json"
 def plant(task: Task[Any], name: str, seed: int) -> Task[Any]:
     """A copy of `task` with the fault in it. Runs with the same seed share the copy."""
     track = get_track(task.spec.track)
-    probes = track.probes()
+    probes = probes_of(task.spec.track)
     if name not in probes:
         known = ", ".join(probes) or "(it has none)"
         raise UserError(f"The {track.name} track has no probe {name!r}. Choose one of: {known}.")
-    key = f"{task.spec.id}-{task_version(task)}-{name}-{seed}-{code_hash(track)}"
+    code = code_hash(track, _source(probes[name]))
+    key = f"{task.spec.id}-{task_version(task)}-{name}-{seed}-{code}"
     folder = cache_dir() / "probes" / key
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +49,13 @@ def plant(task: Task[Any], name: str, seed: int) -> Task[Any]:
                 if not folder.exists():  # else another run planted it first
                     raise
     return load_task(folder)
+
+
+def _source(probe: Probe[Any, Any]) -> str:
+    """So that a plug-in's probe is planted again once it has been edited."""
+    with suppress(OSError, TypeError):
+        return Path(inspect.getfile(probe.plant)).read_text("utf-8")
+    return ""
 
 
 def _writable_copy(source: Path, target: Path) -> Path:

@@ -1,131 +1,201 @@
-"""Carry out one run: its folder, its sandbox, the agent's turns, and its result."""
+"""Open an episode: its folder, its sandbox and its trace. Let an agent drive it. Score it."""
 
 from __future__ import annotations
 
 import sys
+import tempfile
 import threading
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from harness.agents.controls import Baseline
+from harness.agents import controls
+from harness.agents.base import Agent
 from harness.disk import DiskGuard
 from harness.endings import Stop, ending_for
+from harness.episode import Episode, Run
 from harness.errors import InfraError
-from harness.events import Message, Observed, RunEnded
+from harness.events import Message
 from harness.finish import finish
 from harness.meter import Meter
-from harness.preflight import Ready
+from harness.preflight import Ready, get_ready
 from harness.record import RUN_FILE, TRACE_FILE, WORKSPACE, RunRecord
 from harness.result import Result
-from harness.run import Machinery, Run
 from harness.scoring import Scorer
 from harness.secrets import Redactor
-from harness.settings import STAGES, AgentSettings, RunSettings
+from harness.settings import STAGES, AgentSettings, Gate, RunSettings, ungated
 from harness.stages.observer import Observer
 from harness.staging import staged
-from harness.stored import save
-from harness.tools import Tools
+from harness.stored import save, write_atomically
+from harness.tools import Machinery, Tools
 from harness.trace import Listener, Trace
-from sandboxes.base import Places, SandboxError, SandboxSpec
+from sandboxes.base import GpuError, Places, SandboxError, SandboxSpec
 from sandboxes.host_settings import package_hosts
+from tracks import driver
+from tracks.catalog import cache_dir, code_hash
+from tracks.registry import get_track
 
 _GRACE_SECONDS = 5.0
 
 
-def carry_out(ready: Ready, run_dir: Path, listener: Listener | None = None) -> Result:
-    """Run in the new folder `run_dir`, and score what the agent leaves there.
+def carry_out(
+    ready: Ready, run_dir: Path, listener: Listener | None = None, gate: Gate = ungated
+) -> Result:
+    """Let `ready`'s agent play in the new folder `run_dir`, and score what it leaves there.
 
     A fault during the run gives an `infra_error` result. One during scoring is raised, and
     `finish` can score the folder later. KeyboardInterrupt is raised again once all is clean.
     """
-    run_dir = run_dir.resolve()
-    redactor = Redactor(_key_variables(ready.settings))
-    record = RunRecord.model_validate(
-        redactor.data(ready.record.model_dump()) | {"id": run_dir.name}
-    )
-    with Scorer(ready.task) as scorer:
-        run_dir.mkdir(parents=True, exist_ok=True)
-        save(run_dir / RUN_FILE, record)
-        with closing(Trace(run_dir / TRACE_FILE, redactor, listener)) as trace:
-            trace.append(Message(kind="brief", text=ready.brief))
-            turns = _Turns(ready, record, run_dir, trace, scorer)
-            turns.play()
-        if not (run_dir / WORKSPACE).exists():  # without isolation, an agent can remove it
-            (run_dir / WORKSPACE).mkdir()
-        judge = None if turns.interrupted else ready.settings.judge
-        result = finish(run_dir, scorer, judge, ready.settings.prune)
-    if turns.interrupted:
-        raise KeyboardInterrupt
-    return result
+    with open_episode(ready, run_dir, listener, gate) as episode:
+        if not episode.done:
+            solve = _solve_foreign if ready.record.agent.outside_sandbox else _solve
+            solve(ready.agent, Run(episode))
+    return episode.result
 
 
-def _key_variables(settings: RunSettings) -> list[str]:
-    models = (settings.agent, *settings.agent.roles.values(), settings.judge)
-    return [model.api_key_env for model in models if model and model.api_key_env]
+def open_episode(
+    ready: Ready,
+    run_dir: Path,
+    listener: Listener | None = None,
+    gate: Gate = ungated,
+    held: ExitStack | None = None,
+) -> Episode:
+    """An episode whose sandbox did not start is done already. Closing it also releases `held`."""
+    with held or ExitStack() as outer:
+        live = _Live(_with_clean_score(ready), run_dir.resolve(), listener, gate, outer)
+        live.release = outer.pop_all()
+    try:
+        live.start()
+    except BaseException as error:
+        if not isinstance(error, Exception | Stop):
+            live.finish(error)
+            raise
+        live.meter.spoil(error)
+    return live.episode
 
 
-class _Turns:
-    """From the sandbox's start to the trace's `run_ended`."""
+def _with_clean_score(ready: Ready) -> Ready:
+    """With a probe: what `baseline` scores without it. That is measured once for each task."""
+    task, record = ready.task, ready.record
+    playable = any(c.fits and (task.models / c.name).is_dir() for c in task.candidates)
+    if record.probe is None or record.clean_score is not None or not playable:
+        return ready
+    played = "".join(Path(str(m.__file__)).read_text("utf-8") for m in (driver, controls))
+    code = code_hash(get_track(task.spec.track), played + ready.image.digest)
+    memo = cache_dir() / "clean-scores" / f"{record.task.version}-{code}"
+    if not memo.exists():
+        same = ready.settings.model_dump(include={"sandbox", "image", "scratch", "memory", "cpus"})
+        clean = get_ready(RunSettings(task=record.task.folder, network="none", **same), gpus=())
+        with tempfile.TemporaryDirectory() as scratch:
+            result = carry_out(clean, Path(scratch, "run"))
+        if result.scores is None or result.scores.task is None:
+            reason = f"baseline could not run on the task without its probe: {result.reason}"
+            raise InfraError(reason, "task")
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(memo, repr(result.scores.task))
+    update = {"clean_score": float(memo.read_text())}
+    return replace(ready, record=record.model_copy(update=update))
+
+
+class _Live:
+    """All that an open episode holds."""
 
     def __init__(
-        self, ready: Ready, record: RunRecord, run_dir: Path, trace: Trace, scorer: Scorer
+        self, ready: Ready, run_dir: Path, listener: Listener | None, gate: Gate, outer: ExitStack
     ) -> None:
-        self._ready = ready
-        self._record = record
-        self._run_dir = run_dir
-        self._trace = trace
-        self._scorer = scorer
-        self._meter = Meter(record.limits, trace)
-        self._ended = False
-        self.interrupted = False
+        settings = ready.settings
+        models = (settings.agent, *settings.agent.roles.values(), settings.judge)
+        redactor = Redactor([model.api_key_env for model in models if model and model.api_key_env])
+        self._ready, self._run_dir, self._gate = ready, run_dir, gate
+        self._record = RunRecord.model_validate(
+            redactor.data(ready.record.model_dump()) | {"id": run_dir.name}
+        )
+        self._scorer = outer.enter_context(Scorer(ready.task))
+        run_dir.mkdir(parents=True, exist_ok=True)
+        save(run_dir / RUN_FILE, self._record)
+        self._trace = outer.enter_context(closing(Trace(run_dir / TRACE_FILE, redactor, listener)))
+        self._trace.append(Message(kind="brief", text=ready.brief))
+        self._sandboxed = ExitStack()
+        self._tools: Tools | None = None
+        self.release = outer
+        self.meter = Meter(self._record.limits, self._trace)
+        self.episode = Episode(ready.brief, self._record, self.meter, None, self.finish)
 
-    def play(self) -> None:
-        try:
-            with self._meter.running(), ExitStack() as stack:
-                self._play_in_sandbox(stack)
-        except BaseException as error:
-            # The first reason stands, so a failing clean-up does not void a finished run.
-            self._note(error)
-        if not self._ended:
-            self._end()
-
-    def _play_in_sandbox(self, stack: ExitStack) -> None:
-        ready, settings = self._ready, self._ready.settings
+    def start(self) -> None:
+        ready, settings, enter = self._ready, self._ready.settings, self._sandboxed.enter_context
         cache = settings.model_cache.expanduser().resolve() if settings.model_cache else None
         workspace = self._run_dir / WORKSPACE
         isolated, parts = ready.backend.isolated, ready.supplies.parts
-        places = stack.enter_context(
-            staged(ready.task, workspace, settings.scratch, cache, isolated, parts)
+        with self.meter.paused():
+            enter(self.meter.running(self._end_jobs))
+            places = enter(staged(ready.task, workspace, settings.scratch, cache, isolated, parts))
+            observer = enter(Observer(places, self._record.task, self._run_dir, self._scorer))
+            sandbox = enter(ready.backend(enter(ready.agent._equip(self._sandbox_spec(places)))))
+            writable = (places.workspace, places.tmp, places.home)
+            guard = enter(DiskGuard(writable, settings.max_workspace, sandbox.interrupt))
+            self._tools = tools = Tools(sandbox, observer, guard, self._trace, self.meter)
+        machinery = Machinery(
+            self._record, settings.agent, self._trace, self.meter, tools, self._gate
         )
-        observer = stack.enter_context(
-            Observer(places, self._record.task, self._run_dir, self._scorer)
-        )
-        spec = stack.enter_context(ready.agent._equip(self._sandbox_spec(places)))
-        sandbox = stack.enter_context(ready.backend(spec))
-        writable = (places.workspace, places.tmp, places.home)
-        guard = stack.enter_context(DiskGuard(writable, settings.max_workspace, sandbox.interrupt))
-        tools = Tools(sandbox, observer, guard, self._trace, self._meter)
-        machinery = Machinery(self._record, settings.agent, self._trace, self._meter, tools)
-        self._solve(Run(ready.brief, machinery), tools)
-        with self._meter.paused():
-            self._check_at_end(tools)
-            with suppress(SandboxError):
-                sandbox.stop()
-            self._trace.append(Observed(observation=observer.collect(None, None)))
-            self._end()
+        self.episode = Episode(ready.brief, self._record, self.meter, machinery, self.finish)
+        self.meter.restart()
+        if self._record.start_at is not None:
+            self._play_earlier_stages(Run(self.episode), tools)
 
-    def _check_at_end(self, tools: Tools) -> None:
-        """A fault that shows only now stands over the agent's own ending."""
-        assert self._meter.stopped is not None
+    def finish(self, error: BaseException | None) -> Result:
+        """`error` is what the driver raised. An agent's own errors have been noted by then."""
+        with self.release:
+            if isinstance(error, Exception):
+                self.meter.spoil(InfraError(f"Its driver raised {error!r}.", "interrupted"))
+            elif error is not None:
+                self.meter.spoil(error)
+            if self.meter.time_left <= 0:
+                self.meter.at_limit()
+            self.meter.stop("stopped", "the agent ended without submitting")
+            try:
+                self._end()
+            except KeyboardInterrupt:  # the agent has finished, so its run is still scored
+                self._score(judged=False)
+                raise
+            return self._score(judged=not isinstance(error, KeyboardInterrupt))
+
+    def _score(self, judged: bool) -> Result:
+        self._trace.close()
+        if not (self._run_dir / WORKSPACE).exists():  # without isolation, it can be removed
+            (self._run_dir / WORKSPACE).mkdir()
+        settings = self._ready.settings
+        judge = settings.judge if judged else None
+        return finish(self._run_dir, self._scorer, judge, settings.prune, self._gate)
+
+    def _end(self) -> None:
+        """The trace ends before the clean-up, so that a failing one cannot void a finished run."""
         try:
-            if self._meter.stopped.status != "infra_error":
-                tools.checkup.at_end()
-        except SandboxError as error:
-            self._meter.stopped = ending_for(error)
+            with self.meter.paused():
+                try:
+                    if self._tools is not None:
+                        self._tools.close()
+                except GpuError as error:  # it stands over the agent's own ending
+                    self.meter.stopped = ending_for(error)
+                except Exception as error:
+                    self.meter.spoil(error)
+                finally:
+                    stop = self.meter.stopped
+                    assert stop is not None
+                    self._trace.append(stop.as_event(round(self.meter.seconds, 3)))
+        finally:
+            with suppress(Exception):
+                self._sandboxed.close()
+
+    def _end_jobs(self) -> None:
+        """A driver may idle past the time limit, and its background jobs must not go on."""
+        if self._tools and not self.meter.stopped and self.meter.time_left < -_GRACE_SECONDS:
+            self.meter.at_limit()
+            with suppress(SandboxError):
+                self._tools.sandbox.interrupt()
 
     def _sandbox_spec(self, places: Places) -> SandboxSpec:
-        ready, proxied = self._ready, self._ready.reach.mode == "allowlist"
-        mirrors = package_hosts() if proxied else ()
+        ready = self._ready
+        mirrors = package_hosts() if ready.reach.mode == "allowlist" else ()
         return SandboxSpec(
             wheelhouse=ready.supplies.wheelhouse,
             places=places,
@@ -138,70 +208,40 @@ class _Turns:
             mirrors=mirrors,
         )
 
-    def _solve(self, run: Run, tools: Tools) -> None:
-        try:
-            self._meter.restart()
-            if self._record.start_at is not None:
-                self._play_earlier_stages(run, tools)
-            if self._record.agent.outside_sandbox:
-                self._solve_foreign(run)
-            else:
-                self._ready.agent.solve(run)
-        except BaseException as error:
-            self._note(error)
-        self._meter.stop("stopped", "the agent ended without submitting")
-
     def _play_earlier_stages(self, run: Run, tools: Tools) -> None:
         """Whatever stops `baseline` here is not the agent's doing."""
-        limits, default = self._meter.limits, self._ready.task.spec.limits
+        meter, limits, default = self.meter, self.meter.limits, self._ready.task.spec.limits
         own = {**default.model_dump(), "max_turns": sys.maxsize}
-        self._meter.limits, tools.giving = limits.model_copy(update=own), True
+        meter.limits, tools.giving = limits.model_copy(update=own), True
         failure = f"baseline failed before {run.start_at}, so this task cannot start there"
         try:
-            Baseline(AgentSettings()).play(run, STAGES[: STAGES.index(run.start_at)])
+            controls.Baseline(AgentSettings()).play(run, STAGES[: STAGES.index(run.start_at)])
         except Stop as stop:
             if stop.status == "infra_error":
                 raise
-            self._meter.stopped = None
+            meter.stopped = None
             raise InfraError(f"{failure}: {stop.reason}.", "task") from None
         finally:
-            self._meter.limits, tools.giving = limits, False
-            self._meter.restart()
+            meter.restart()
+            meter.limits, tools.giving = limits, False
         if any(outcome.result.exit_code for outcome in tools.given):
             raise InfraError(f"{failure}.", "task")
 
-    def _solve_foreign(self, run: Run) -> None:
-        """In a thread, so that the time limit also ends code that never calls the `Run`."""
 
-        def solve() -> None:
-            try:
-                self._ready.agent.solve(run)
-            except BaseException as error:
-                self._note(error, foreign=True)
+def _solve(agent: Agent, run: Run, agents_code: bool = False) -> None:
+    meter = run._machinery.meter
+    try:
+        agent.solve(run)
+    except BaseException as error:
+        meter.stopped = meter.stopped or ending_for(error, agents_code)
+        if isinstance(error, KeyboardInterrupt) and not agents_code:
+            raise
 
-        thread = threading.Thread(target=solve, daemon=True)
-        thread.start()
-        while thread.is_alive():
-            thread.join(0.1)
-            if self._meter.time_left < -_GRACE_SECONDS or self._meter.stopped is not None:
-                thread.join(_GRACE_SECONDS)
-                self._meter.check_time()
 
-    def _note(self, error: BaseException, foreign: bool = False) -> None:
-        """Keep the first reason for which the run ends."""
-        self.interrupted |= isinstance(error, KeyboardInterrupt)
-        self._meter.stopped = self._meter.stopped or ending_for(error, agents_code=foreign)
-
-    def _end(self) -> None:
-        stop, seconds = self._meter.stopped, round(self._meter.seconds, 3)
-        assert stop is not None
-        self._trace.append(
-            RunEnded(
-                status=stop.status,
-                reason=stop.reason,
-                cause=stop.cause,
-                traceback=stop.traceback,
-                seconds=seconds,
-            )
-        )
-        self._ended = True
+def _solve_foreign(agent: Agent, run: Run) -> None:
+    """In a thread, so that the time limit also ends code that never calls the `Run`."""
+    thread = threading.Thread(target=_solve, args=(agent, run, True), daemon=True)
+    thread.start()
+    while thread.is_alive() and run._machinery.meter.stopped is None:
+        thread.join(0.1)
+    thread.join(_GRACE_SECONDS)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -41,6 +42,14 @@ class ModelSettings(Frozen):
     max_wait: float | None = Field(None, ge=0)
     """Seconds that one call may spend on retries, or on a server that is still starting.
     By default 900; but 30 outside a batch, until the address has proved to be right."""
+
+
+Gate = Callable[[ModelSettings], AbstractContextManager[None]]
+"""Each attempt at a call enters it, off the agent's clock. A batch caps its calls so."""
+
+
+def ungated(model: ModelSettings) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 class AgentSettings(ModelSettings):

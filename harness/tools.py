@@ -6,20 +6,23 @@ import dataclasses
 import json
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from harness.checkup import Checkup
 from harness.disk import DiskGuard
 from harness.events import HostUse, Observed, ToolCall, ToolResult
 from harness.meter import Meter
+from harness.record import RunRecord
+from harness.settings import AgentSettings, Gate
 from harness.stages.observer import Observer
 from harness.trace import Trace
 from harness.viewing import data_url, read_image
-from sandboxes.base import Sandbox
+from sandboxes.base import Sandbox, SandboxError
 from tracks.errors import InvalidOutput
 
 EXECUTE, VIEW, SUBMIT = "execute_code", "view_image", "submit_results"
+BUILT_IN = (EXECUTE, VIEW, SUBMIT)
 MAX_CODE_CHARACTERS = 1 << 20
 _LANGUAGES = {"python": "python", "python3": "python", "py": "python", "sh": "bash", "bash": "bash"}
 _ENDINGS = {
@@ -56,16 +59,29 @@ class Outcome:
         return "\n".join(parts)
 
 
+@dataclass(frozen=True)
+class Machinery:
+    """The parts behind an `Episode` that a conversation and the relay work with."""
+
+    record: RunRecord
+    settings: AgentSettings
+    trace: Trace
+    meter: Meter
+    tools: Tools
+    gate: Gate
+
+
 class Tools:
     def __init__(
         self, sandbox: Sandbox, observer: Observer, guard: DiskGuard, trace: Trace, meter: Meter
     ) -> None:
         self.sandbox = sandbox
-        self.checkup = Checkup(sandbox, guard, meter)
+        self._checkup = Checkup(sandbox, guard, meter)
         self.giving = False
         """While True, calls are `baseline`'s, played for `--start-at`."""
         self.given: list[Outcome] = []
         self._observer = observer
+        observer.events.watch_inside(sandbox)
         self._guard = guard
         self._trace = trace
         self._meter = meter
@@ -94,7 +110,7 @@ class Tools:
     def begin(self, call: ToolCall) -> ToolCall:
         """Number and record a call. A program in the sandbox carries out its own calls."""
         self._actions += 1
-        self.checkup.before_action()
+        self._checkup.before_action()
         update = {"action": self._actions, "given": self.giving, "arguments": _tidied(call)}
         return self._trace.append(call.model_copy(update=update))
 
@@ -112,7 +128,7 @@ class Tools:
         with self._meter.paused():
             observation = self._observer.collect(call, result)
         self._trace.append(Observed(action=call.action, observation=observation))
-        self.checkup.after_action(result, sandbox_idle=self._one_at_a_time.locked())
+        self._checkup.after_action(result, sandbox_idle=self._one_at_a_time.locked())
         if self._guard.used > 2 * self._guard.cap:
             raise self._meter.stop("stopped", "its files took twice the cap on disk space")
         return result
@@ -120,6 +136,23 @@ class Tools:
     def forget_events(self) -> None:
         """Give the file events so far to no action: a program's start-up is not its work."""
         self._observer.collect(None, None)
+
+    def answer(self, call: ToolCall, result: ToolResult) -> Outcome:
+        """Record a call that the sandbox has no part in."""
+        with self._one_at_a_time, self.infrastructure():
+            call = self.begin(call)
+            return Outcome(call, self.end(call, result))
+
+    def close(self) -> None:
+        """End the sandbox, and record what its jobs did after the last action."""
+        try:
+            if self._meter.stopped is not None and self._meter.stopped.status != "infra_error":
+                self._checkup.at_end()
+        finally:
+            self._observer.events.before_sandbox_stops()
+            with suppress(SandboxError):
+                self.sandbox.stop()
+        self._trace.append(Observed(observation=self._observer.collect(None, None)))
 
     @contextmanager
     def infrastructure(self) -> Iterator[None]:

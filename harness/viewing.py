@@ -6,8 +6,8 @@ import base64
 import io
 from pathlib import Path, PurePosixPath
 
-from harness.stages.files import Files
 from sandboxes.base import Places
+from sandboxes.inside.files import Files
 from tracks.errors import InvalidOutput
 from tracks.submission import locate
 

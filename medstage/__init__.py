@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.agents.base import Agent
+    from harness.episode import Episode, Run, Step
     from harness.errors import InfraError, UserError
     from harness.models.chat import Chat
     from harness.models.reply import Reply
+    from harness.models.toolset import Tool
     from harness.result import Result
-    from harness.run import Run
     from harness.settings import AgentSettings
     from harness.tools import Outcome
-    from medstage._api import load_runs, run, score
+    from medstage._api import episode, load_runs, run, score
     from sandboxes.base import CommandResult, Image, Sandbox, SandboxError, SandboxSpec
+    from sandboxes.served import ProcessSandbox
     from tracks.base import Briefing, Probe, SelfCheck, Track
     from tracks.cards import write_candidate
     from tracks.dataset import Dataset, Request, Sample
@@ -27,11 +29,12 @@ if TYPE_CHECKING:
     from tracks.task import Candidate, Case, PublicCase, Task, TaskSpec
 
 __all__ = [
-    "Agent", "AgentSettings", "Briefing", "Candidate", "Case", "CaseScore", "Chat",
-    "CommandResult", "Dataset", "Image", "InfraError", "InvalidOutput", "Outcome", "Probe",
-    "PublicCase", "Reply", "Request", "Result", "Run", "Sample", "Sandbox", "SandboxError",
-    "SandboxSpec", "SelfCheck", "Task", "TaskError", "TaskScore", "TaskSpec", "Track",
-    "UserError", "load_runs", "run", "score", "write_candidate",
+    "Agent", "AgentSettings", "Briefing", "Candidate", "Case", "CaseScore", "Chat", "CommandResult",
+    "Dataset", "Episode", "Image", "InfraError", "InvalidOutput", "Outcome", "Probe",
+    "ProcessSandbox", "PublicCase", "Reply", "Request", "Result", "Run", "Sample", "Sandbox",
+    "SandboxError", "SandboxSpec", "SelfCheck", "Step", "Task", "TaskError", "TaskScore",
+    "TaskSpec", "Tool", "Track", "UserError", "episode", "load_runs", "run", "score",
+    "write_candidate",
 ]  # fmt: skip
 
 _HOMES = {
@@ -40,10 +43,12 @@ _HOMES = {
     "harness.models.chat": ("Chat",),
     "harness.models.reply": ("Reply",),
     "harness.result": ("Result",),
-    "harness.run": ("Run",),
+    "harness.episode": ("Episode", "Run", "Step"),
+    "harness.models.toolset": ("Tool",),
+    "sandboxes.served": ("ProcessSandbox",),
     "harness.settings": ("AgentSettings",),
     "harness.tools": ("Outcome",),
-    "medstage._api": ("load_runs", "run", "score"),
+    "medstage._api": ("episode", "load_runs", "run", "score"),
     "sandboxes.base": ("CommandResult", "Image", "Sandbox", "SandboxError", "SandboxSpec"),
     "tracks.base": ("Briefing", "Probe", "SelfCheck", "Track"),
     "tracks.cards": ("write_candidate",),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,13 @@ from typing import Any
 from harness.agents.base import Agent
 from harness.agents.registry import register
 from harness.cli.live import building
+from harness.episode import Episode, Run
+from harness.errors import UserError
 from harness.folders import find_runs, load_result, new_run_name
-from harness.preflight import get_ready, on_free_gpus
+from harness.preflight import Ready, get_ready, on_free_gpus
 from harness.record import RESULT_FILE
 from harness.result import Result
-from harness.runner import carry_out
+from harness.runner import carry_out, open_episode
 from harness.scoring import score_outputs
 from harness.settings import AgentSettings, Tier, parse_settings
 from tracks.catalog import find_task
@@ -39,21 +42,58 @@ def run(
     Mistakes raise UserError or TaskError, and an absent engine SandboxError, before anything is
     spent. A fault during the run gives a result whose `scores` is None.
     """
-    own = {name: settings.pop(name) for name in AgentSettings.model_fields if name in settings}
     design = agent if agent is None or isinstance(agent, str) else register(agent)
-    chosen = {
-        **settings,
-        "task": fspath(task),
-        "tier": tier,
-        "agent": {**own, "agent": design, "model": model},
-        "judge": {"model": judge} if isinstance(judge, str) else judge and dict(judge),
-    }
-    with building() as progress:
-        ready = get_ready(parse_settings(chosen), progress)
-    record = ready.record
-    folder = Path(runs) / new_run_name(record.task.id, record.tier, record.agent.name)
+    ready = _ready(task, {**settings, "tier": tier, "agent": design, "model": model}, judge)
     with on_free_gpus(ready) as ready:
-        return carry_out(ready, folder)
+        return carry_out(ready, _folder(ready, runs))
+
+
+class _Caller(Agent):
+    """Stands in the record for whoever steps an episode."""
+
+    roles = ()
+
+    def solve(self, run: Run) -> None:
+        raise NotImplementedError
+
+
+def episode(
+    task: _Path,
+    *,
+    tier: Tier = "lite",
+    judge: str | Mapping[str, Any] | None = None,
+    runs: _Path = "runs",
+    **settings: Any,
+) -> Episode:
+    """Open a run for the caller to drive. It takes the settings of `run`, but no agent.
+
+    `name` and `model` only say in reports who drove it: no model is called.
+    """
+    if "agent" in settings:
+        raise UserError("You drive an episode yourself. Leave out `agent`, or use `run`.")
+    chosen = {**settings, "tier": tier, "agent": "episode"}
+    ready = _ready(task, chosen, judge, _Caller(AgentSettings()))
+    lease = ExitStack()
+    ready = lease.enter_context(on_free_gpus(ready))
+    return open_episode(ready, _folder(ready, runs), held=lease)
+
+
+def _ready(
+    task: _Path,
+    settings: dict[str, Any],
+    judge: str | Mapping[str, Any] | None,
+    agent: Agent | None = None,
+) -> Ready:
+    own = {name: settings.pop(name) for name in AgentSettings.model_fields if name in settings}
+    judging = {"model": judge} if isinstance(judge, str) else judge and dict(judge)
+    chosen = {**settings, "task": fspath(task), "agent": own, "judge": judging}
+    with building() as progress:
+        return get_ready(parse_settings(chosen), progress, agent=agent)
+
+
+def _folder(ready: Ready, runs: _Path) -> Path:
+    record = ready.record
+    return Path(runs) / new_run_name(record.task.id, record.tier, record.agent.name)
 
 
 def score(task: _Path, outputs: _Path) -> TaskScore:

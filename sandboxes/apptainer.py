@@ -73,7 +73,7 @@ class ApptainerSandbox(ProcessSandbox):
         """APPTAINERENV_* and APPTAINER_BIND would let the host in, so little is passed on."""
         return {name: os.environ[name] for name in ENGINE_VARIABLES if name in os.environ}
 
-    def _command(self) -> list[str]:
+    def command(self) -> list[str]:
         command = [*_exec(), "--no-init", "--pwd", "/"]
         if self.spec.network != "open":
             command += ["--net", "--network", "none"]
@@ -87,7 +87,7 @@ class ApptainerSandbox(ProcessSandbox):
             hosts = Path("/etc/hosts")
         for bind in [*self._layout.binds, layout.Bind(hosts, "/etc/hosts")]:
             command += _mount(bind)
-        return [*command, self.spec.image.reference, "python3", *self._server_arguments()]
+        return [*command, self.spec.image.reference, "python3", *self.server_arguments()]
 
 
 def images_folder() -> Path:

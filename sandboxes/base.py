@@ -152,6 +152,11 @@ class Sandbox(ABC):
         """What was asked of the proxy since the last command ended, or since this was called."""
         return ()
 
+    def file_events(self, noise: str) -> Mapping[str, list[str]] | None:
+        """The paths `read`, `written`, `read_back` and `removed` since the last call, as seen from
+        inside. None if any may have been missed. Folders that match `noise` are not watched."""
+        return None
+
     @abstractmethod
     def interrupt(self) -> None:
         """Kill the running command and all background jobs, and carry on. For another thread."""

@@ -69,7 +69,7 @@ class BubblewrapSandbox(ProcessSandbox):
     def _driver(self) -> list[Path]:
         return gpus.separate_driver(self.spec.gpus)
 
-    def _command(self) -> list[str]:
+    def command(self) -> list[str]:
         program = shutil.which("bwrap") or "bwrap"
         command = [program, *ISOLATION, *KERNEL, *_system_mounts(), *self._identity()]
         command += _read_only(KERNEL_SETTINGS)
@@ -84,7 +84,7 @@ class BubblewrapSandbox(ProcessSandbox):
             command += ["--bind" if bind.writable else "--ro-bind", str(bind.source), bind.target]
         command += [*_python_mounts(), *self._gpu_mounts()]  # after /tmp, which may hold either
         command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
-        return [*command, str(host_python.interpreter()), "-S", *self._server_arguments()]
+        return [*command, str(host_python.interpreter()), "-S", *self.server_arguments()]
 
     def _identity(self) -> list[str]:
         control = self._layout.control

@@ -104,7 +104,7 @@ class DockerSandbox(ServedSandbox):
             api.create_container(
                 self.spec.image.reference,
                 name=name,
-                entrypoint=["python3", *self._server_arguments()],
+                entrypoint=["python3", *self.server_arguments()],
                 user="0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
                 hostname="sandbox",
                 working_dir="/",

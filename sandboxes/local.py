@@ -40,8 +40,8 @@ class LocalSandbox(ProcessSandbox):
     def ensure_image(cls, image: str | None, progress: Progress) -> Image:
         return host_python.host_image(cls.name, image)
 
-    def _command(self) -> list[str]:
-        return [str(host_python.interpreter()), "-S", *self._server_arguments()]
+    def command(self) -> list[str]:
+        return [str(host_python.interpreter()), "-S", *self.server_arguments()]
 
     def _engine_environment(self) -> dict[str, str]:
         env, smi = super()._engine_environment(), shutil.which("nvidia-smi")

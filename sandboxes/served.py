@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import json
 import shutil
 import socket
 import subprocess
 import threading
 import time
+import zlib
 from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +44,7 @@ class ServedSandbox(Sandbox):
         self._lock = threading.RLock()
         self._cleanup = contextlib.ExitStack()
         self._channel: Channel | None = None
+        self._executing = False
         self._proxy: Proxy | None = None
         self._layout: layout.Layout
 
@@ -67,12 +71,15 @@ class ServedSandbox(Sandbox):
             raise SandboxError(f"The {self.name} sandbox is not running. Start it first.")
         timeout = min(max(timeout, 0), MAX_TIMEOUT_SECONDS)
         request = {"language": language, "code": code, "timeout": timeout, "tag": tag}
+        self._executing = True
         try:
             reply = channel.ask(request, timeout + GRACE_SECONDS)
         except ChannelClosed:
             seconds = time.monotonic() - began
             self._restart()
             return CommandResult(137, "", _with_notes("", [RESTARTED]), seconds, "sandbox_restart")
+        finally:
+            self._executing = False
         return CommandResult(
             exit_code=reply["exit_code"],
             stdout=reply["stdout"],
@@ -87,6 +94,24 @@ class ServedSandbox(Sandbox):
     def take_hosts(self) -> tuple[HostRequest, ...]:
         return self._proxy.take_requests() if self._proxy else ()
 
+    def file_events(self, noise: str) -> dict[str, list[str]] | None:
+        channel = self._channel
+        if channel is None or self._executing:  # as while a program is the agent
+            return None
+        roots = {"workspace": layout.WORKSPACE, "tmp": layout.TMP, "home": layout.HOME}
+        fixed = {"data": layout.DATA, "models": layout.MODELS}
+        fixed |= {"cache": layout.MODEL_CACHE} if self.spec.places.model_cache else {}
+        paths = {name: self._layout.path(path) for name, path in (roots | fixed).items()}
+        try:
+            reply = channel.ask(
+                {"watch": paths, "fixed": list(fixed), "noise": noise}, START_SECONDS
+            )
+        except ChannelClosed:  # the next command restarts the sandbox
+            return None
+        return (
+            json.loads(zlib.decompress(base64.b64decode(reply["seen"]))) if reply["seen"] else None
+        )
+
     def interrupt(self) -> None:
         if channel := self._channel:
             channel.tell({"interrupt": True})
@@ -100,7 +125,7 @@ class ServedSandbox(Sandbox):
 
     @abstractmethod
     def _launch(self) -> Channel:
-        """Start `_server_arguments` on a Python in a new sandbox, connected to the channel."""
+        """Start `server_arguments` on a Python in a new sandbox, connected to the channel."""
 
     @abstractmethod
     def _terminate(self) -> None:
@@ -110,7 +135,7 @@ class ServedSandbox(Sandbox):
     def _raise_if_engine_failed(self) -> None:
         """The channel broke: raise SandboxError unless the cause lies inside the sandbox."""
 
-    def _server_arguments(self) -> list[str]:
+    def server_arguments(self) -> list[str]:
         return ["-I", "-B", "-c", BOOT, self._layout.path(layout.CONTROL)]
 
     def _server_settings(self) -> dict[str, Any]:
@@ -181,19 +206,24 @@ class ServedSandbox(Sandbox):
 
 
 class ProcessSandbox(ServedSandbox):
-    """A backend whose engine is a child process of the harness."""
+    """A backend whose engine is a child process of the harness. It is public."""
 
     _process: subprocess.Popen[bytes] | None = None
 
     @abstractmethod
-    def _command(self) -> list[str]:
-        """The command line that starts the server."""
+    def command(self) -> list[str]:
+        """The command line that mounts `binds`, and runs a Python with `server_arguments`."""
+
+    @property
+    def binds(self) -> list[layout.Bind]:
+        """In the order of mounting. Each has a `source`, a `target` and `writable`."""
+        return self._layout.binds
 
     def _engine_environment(self) -> dict[str, str]:
         return {"PATH": "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"}
 
     def _launch(self) -> Channel:
-        command = self._command()
+        command = self.command()
         ours, theirs = socket.socketpair()
         with theirs:
             # Its own session keeps the terminal, and with it Ctrl-C, away from the sandbox.

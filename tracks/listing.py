@@ -8,7 +8,7 @@ from tracks.catalog import find_task, tasks_dir
 from tracks.definitions import Definition, definitions
 from tracks.errors import TaskError
 from tracks.loading import open_task
-from tracks.registry import get_track
+from tracks.registry import probes_of
 from tracks.task import Download, subfolders
 
 
@@ -48,7 +48,7 @@ def describe(name: str) -> dict[str, Any]:
         row |= {"folder": str(task.root), "synthetic": task.spec.synthetic}
     else:
         fields, cases = definition.task, definition.cases or 0
-    probes = get_track(row["track"]).probes()
+    probes = probes_of(row["track"])
     return {
         **row,
         **{key: fields.get(key) for key in ("title", "credit", "licence", "restricted")},

@@ -71,7 +71,7 @@ class Baseline(Control):
             getattr(self, f"_{stage}")(run)
 
     def _plan(self, run: Run) -> None:
-        job, output = self._choose(run), get_track(run._machinery.record.task.track).output_file
+        job, output = self._choose(run), get_track(run.track).output_file
         compared = self._headlines if run.tier == "standard" and self.reads_card else {}
         plan = scripts.plan(job["model"], output, compared, self.checks)
         run.execute_code("bash", "mkdir -p plan\n" + scripts.write_files({"plan/plan.md": plan}))
@@ -79,7 +79,7 @@ class Baseline(Control):
             run.execute_code("python", scripts.figure(job["model"], output))
 
     def _setup(self, run: Run) -> None:
-        pipeline = get_track(run._machinery.record.task.track).folder / "pipeline.py"
+        pipeline = get_track(run.track).folder / "pipeline.py"
         if not pipeline.is_file():
             raise UserError(f"{pipeline} is missing, so no control can play this track.")
         files = {

@@ -1,23 +1,20 @@
-"""What the designs share: their options, and the loop of a model that works with tools."""
+"""What the designs share: their options, and the words of their prompts."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from pydantic import ValidationError
 
 from harness.agents.base import Agent
 from harness.errors import UserError
-from harness.events import Message
 from harness.settings import AgentSettings
-from harness.tools import SUBMIT, Outcome
+from harness.tools import SUBMIT
 from tracks.errors import explain
 from tracks.task import Frozen
 
 if TYPE_CHECKING:
-    from harness.models.chat import Chat
     from harness.models.reply import Reply
 
 OptionsT = TypeVar("OptionsT", bound=Frozen)
@@ -26,8 +23,6 @@ WORKER = (
     "action, say briefly what you have learnt and what you will do. Read each result before you "
     "go on."
 )
-_NUDGE = f"Your reply ran nothing. Go on by using a tool; if the work is done, use {SUBMIT}."
-_CUT_OFF = "Your reply was cut off at its length limit, and ran nothing. Write less at a time."
 _VERDICT = re.compile(r"verdict\W{0,8}([a-z]+)", re.IGNORECASE)
 
 
@@ -41,40 +36,6 @@ class Design(Agent, Generic[OptionsT]):
             self.options: OptionsT = self.options_type.model_validate(settings.options)  # type: ignore[assignment]
         except ValidationError as error:
             raise UserError(f"Options of {settings.design}: {explain(error)}.") from None
-
-
-def carry_out(chat: Chat, reply: Reply) -> list[Outcome]:
-    return chat.act()
-
-
-Step = Callable[["Chat", "Reply"], object]
-
-
-def work(chat: Chat, step: Step = carry_out) -> None:
-    """Take turns until the run ends, or two replies in a row have no tool call."""
-    nudged = False
-    while True:
-        reply = chat.ask()
-        if reply.calls:
-            nudged = False
-            step(chat, reply)
-        elif nudged:
-            return
-        else:
-            nudged = True
-            text = _CUT_OFF if reply.truncated else _NUDGE
-            chat._say(Message(role=chat.role, kind="nudge", text=text), lasting=False)
-
-
-def report(chat: Chat, max_turns: int) -> str:
-    """Take turns until the model answers in words, and return those."""
-    for _ in range(max_turns):
-        reply = chat.ask()
-        if not reply.calls:
-            return reply.text
-        chat.act()
-    chat.tell("You have no more turns for tools. Answer now, in words.")
-    return chat.ask().text
 
 
 def submits(reply: Reply) -> bool:

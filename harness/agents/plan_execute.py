@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness.agents.designs import WORKER, Design, report, work
+from harness.agents.designs import WORKER, Design
 from harness.run import Run
 from tracks.task import Frozen
 
@@ -47,13 +47,13 @@ class PlanExecute(Design[Options]):
         while steps:
             step = steps.pop(0)
             executor.tell(f"Do this step now: {step}")
-            said = report(executor, self.options.step_turns)
+            said = executor.report(self.options.step_turns)
             reports.append(f"Step: {step}\nReport: {said}")
             if said.lstrip("*# \n").upper().startswith("FAILED") and replans:
                 planner.tell(_REPLAN.format(reports="\n\n".join(reports)))
                 steps, replans, reports = self._plan(planner, executor), replans - 1, []
         executor.tell(_LAST)
-        work(executor)
+        executor.work()
 
     def _plan(self, planner: Chat, executor: Chat) -> list[str]:
         plan = planner.ask().text.strip()

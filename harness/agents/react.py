@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from harness.agents.designs import WORKER, Design, work
+from harness.agents.designs import WORKER, Design
 from harness.run import Run
 from tracks.task import Frozen
 
 
 class React(Design[Frozen]):
     def solve(self, run: Run) -> None:
-        work(run.chat(system=WORKER))
+        run.chat(system=WORKER).work()

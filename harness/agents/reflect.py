@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness.agents.designs import WORKER, Design, submits, verdict, work
+from harness.agents.designs import WORKER, Design, submits, verdict
 from harness.models.history import shortened
 from harness.models.toolset import as_block, describe
 from harness.run import Run
@@ -55,7 +55,7 @@ class Reflect(Design[Options]):
         self._objections_left = {"pilot": most if piloting else 0, "outputs": most}
         self._unseen: list[Outcome] = []
         self._critic = run.chat("critic", system=_CRITIC, tools=())
-        work(run.chat(system=WORKER), self._step)
+        run.chat(system=WORKER).work(self._step)
 
     def _step(self, agent: Chat, reply: Reply) -> None:
         runs_code = any(call.tool not in (SUBMIT, VIEW) for call in reply.calls)
@@ -85,7 +85,7 @@ class Reflect(Design[Options]):
         self._unseen.clear()
         self._critic.tell(question)
         # Within the turn under review, so that the agent has as many turns as under `react`.
-        answer = self._critic._consult().text
+        answer = self._critic.ask(new_turn=False).text
         if verdict(answer) == "revise":
             self._objections_left[subject] -= 1
             return answer

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness.agents.designs import WORKER, Design, report, submits, verdict, work
+from harness.agents.designs import WORKER, Design, submits, verdict
 from harness.run import Run
 from harness.tools import EXECUTE, VIEW
 from tracks.task import Frozen
@@ -48,8 +48,8 @@ class Team(Design[Options]):
         engineer = run.chat("engineer", system=_ENGINEER)
         if run.start_at == "plan":
             planner = run.chat("planner", system=_PLANNER, tools=(EXECUTE, VIEW))
-            engineer.tell(f"From the planner:\n\n{report(planner, self.options.planner_turns)}")
-        work(engineer, self._step)
+            engineer.tell(f"From the planner:\n\n{planner.report(self.options.planner_turns)}")
+        engineer.work(self._step)
 
     def _step(self, engineer: Chat, reply: Reply) -> None:
         if not submits(reply) or not self._objections_left:
@@ -66,5 +66,5 @@ class Team(Design[Options]):
 
     def _verify(self, claim: str) -> str | None:
         self._verifier.tell(f"The engineer wants to submit. Check the outputs.\n\n{claim}".strip())
-        answer = report(self._verifier, self.options.verifier_turns)
+        answer = self._verifier.report(self.options.verifier_turns)
         return answer if verdict(answer) == "revise" else None

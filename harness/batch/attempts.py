@@ -18,7 +18,7 @@ from harness.events import Event, ModelReply, ModelRequest
 from harness.finish import finish
 from harness.folders import load_record, load_result
 from harness.record import RESULT_FILE, RUN_FILE, TRACE_FILE
-from harness.settings import RunSettings
+from harness.settings import Gate, RunSettings
 from harness.stages.judge.asking import JUDGE_TRACE
 from harness.stored import save
 from harness.trace import read_trace
@@ -89,11 +89,13 @@ def awaiting_score(folder: BatchFolder, cell: str) -> Entry | None:
     return min(ended, key=lambda entry: entry.attempt, default=None)
 
 
-def publish(folder: BatchFolder, entry: Entry, settings: RunSettings, scored: bool) -> None:
+def publish(
+    folder: BatchFolder, entry: Entry, settings: RunSettings, gate: Gate, scored: bool
+) -> None:
     """Score the attempt if need be, and move it into sight, which finishes its cell."""
     run_dir, target = folder.attempt(entry.cell, entry.attempt), folder.root / entry.cell
     if not scored:  # even a result does not show that judging and pruning were done
-        finish(run_dir, judge=settings.judge, prune=settings.prune)
+        finish(run_dir, judge=settings.judge, prune=settings.prune, gate=gate)
     close(folder, entry)  # the judge may have added to the cost
     save(run_dir / RUN_FILE, load_record(run_dir).model_copy(update={"id": target.name}))
     save(run_dir / RESULT_FILE, load_result(run_dir).model_copy(update={"run_dir": str(target)}))

@@ -17,7 +17,6 @@ from harness.batch.backlog import read_backlog
 from harness.batch.folder import CHECK
 from harness.batch.grid import models_of
 from harness.batch.plan import Cell
-from harness.batch.providers import cap_calls
 from harness.batch.spending import Guard, reserve
 from harness.batch.start import Start
 from harness.batch.worker import EXPECTED, describe, gpus_for
@@ -63,7 +62,6 @@ def check_node(start: Start) -> None:
     warnings: list[str] = []
     failure, mistake = None, False
     try:
-        cap_calls(start.folder.claims, start.plan.grid.max_calls)
         warnings += _short_of_room(start)
         for what, check in _checks(start, cells_to_check(start), warnings):
             try:
@@ -131,7 +129,7 @@ def _run(start: Start, ready: Ready) -> tuple[Result, list[Any]]:
         assert entry is not None
         run_dir = folder.attempt(name, entry.attempt)
         try:
-            result = carry_out(ready, run_dir, Guard(start, entry, claim, "The check"))
+            result = carry_out(ready, run_dir, Guard(start, entry, claim, "The check"), start.gate)
         finally:
             attempts.close(folder, entry)
     events = attempts.whole_trace(run_dir) or []

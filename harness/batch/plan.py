@@ -21,7 +21,7 @@ from harness.settings import AgentSettings, RunSettings, Stage, Tier
 from harness.stored import Stored
 from sandboxes.registry import names as backend_names
 from tracks.catalog import find_task
-from tracks.registry import get_track
+from tracks.registry import get_track, probes_of
 from tracks.task import Task
 
 
@@ -147,7 +147,7 @@ def _probes_by_task(grid: Grid, tasks: list[Task[Any]]) -> dict[str, tuple[str, 
             raise UserError(f"Two tasks have the id {task.spec.id}. Remove or rename one.")
         track = get_track(task.spec.track)
         track.ensure_scorable(task)
-        known[task.spec.id] = tuple(track.probes()) if grid.probes else ()
+        known[task.spec.id] = tuple(probes_of(task.spec.track)) if grid.probes else ()
     offered = sorted({probe for probes in known.values() for probe in probes})
     for probe in grid.probes:
         if probe not in offered:

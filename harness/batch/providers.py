@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from harness.batch.claims import Claim, try_claim
 from harness.errors import InfraError
 from harness.hashing import short_hash
-from harness.models.gate import set_gate
 from harness.secrets import public_url
 from harness.settings import ModelSettings
 
@@ -42,12 +41,6 @@ def destination(model: ModelSettings) -> str:
     return host or f"the API of {provider}"
 
 
-def cap_calls(folder: Path, caps: Mapping[str, int]) -> None:
-    """Hold every model call of this process to the caps."""
-    if caps:
-        set_gate(CallCaps(folder, caps))
-
-
 class CallCaps:
     """Each cap is a row of slots, claimed in the batch folder, so it holds across nodes."""
 
@@ -59,7 +52,7 @@ class CallCaps:
     def __call__(self, model: ModelSettings) -> Iterator[None]:
         with ExitStack() as stack:
             # Always in one order, or two calls could each wait for the other's slot.
-            for name in sorted(self._caps.keys() & names_of(model)):
+            for name in sorted(self._caps.keys() & names_of(model)) if self._caps else ():
                 stack.enter_context(self._wait_for_slot(name))
             yield
 

@@ -15,6 +15,7 @@ from harness.batch.faults import Faults
 from harness.batch.folder import BatchFolder
 from harness.batch.notices import Notices
 from harness.batch.plan import Plan
+from harness.batch.providers import CallCaps
 from harness.errors import InfraError
 from harness.secrets import is_secret_name, public_url
 from harness.stored import write_atomically
@@ -41,6 +42,10 @@ class Start:
     @property
     def faults(self) -> Faults:
         return Faults(self.path / "faults", self.plan.grid.max_attempts)
+
+    @property
+    def gate(self) -> CallCaps:
+        return CallCaps(self.folder.claims, self.plan.grid.max_calls)
 
     @cached_property
     def notices(self) -> Notices:

@@ -20,7 +20,6 @@ from harness.batch.folder import BATCH_FILE
 from harness.batch.identity import agent_identity
 from harness.batch.ledger import Entry
 from harness.batch.plan import Cell
-from harness.batch.providers import cap_calls
 from harness.batch.spending import Guard, reserve
 from harness.batch.start import Start
 from harness.derive import ending_of
@@ -54,7 +53,6 @@ class Worker:
         self._plan = start.plan
         self._folder = start.folder
         self._backend = get_backend(self._plan.grid.shared.sandbox)
-        cap_calls(self._folder.claims, self._plan.grid.max_calls)
 
     def work(self, go_on: Callable[[], bool]) -> None:
         """Until no cell is left that could still be run."""
@@ -131,7 +129,8 @@ class Worker:
                 if outcome := self._attempt(cell, claim, gpus):
                     return outcome
         if ended := attempts.awaiting_score(self._folder, cell.folder):
-            attempts.publish(self._folder, ended, self._plan.settings(cell), scored=not cut_off)
+            settings = self._plan.settings(cell)
+            attempts.publish(self._folder, ended, settings, self._start.gate, scored=not cut_off)
             self._start.faults.note_success(cell)
         return "finished"
 
@@ -155,7 +154,7 @@ class Worker:
         try:
             run_dir.mkdir(parents=True)
             (run_dir / WORKER_FILE).write_text(json.dumps(_whereabouts()))
-            carry_out(ready, run_dir, Guard(self._start, entry, claim, cell.name))
+            carry_out(ready, run_dir, Guard(self._start, entry, claim, cell.name), self._start.gate)
         except KeyboardInterrupt:
             with contextlib.suppress(OSError):
                 if attempts.close(self._folder, entry).state == "lost":

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 from harness.errors import InfraError
 from harness.events import Compaction, Message, ToolCall, ToolResult
@@ -14,15 +13,15 @@ from harness.models.client import ContextOverflow
 from harness.models.history import History
 from harness.models.metered import MeteredModel
 from harness.models.reply import Reply
+from harness.models.toolset import Tool
 from harness.secrets import encodable
-from harness.tools import EXECUTE, SUBMIT, VIEW, Outcome
-
-if TYPE_CHECKING:
-    from harness.run import Machinery
+from harness.tools import BUILT_IN, EXECUTE, SUBMIT, VIEW, Machinery, Outcome
 
 _FULL_SHARE_OF_CONTEXT = 0.85
 _RECAP_CHARACTERS = 80
 _CUT_OFF = "Your reply was cut off at its length limit. Write less at a time."
+_CUT_OFF_IDLE = "Your reply was cut off at its length limit, and ran nothing. Write less at a time."
+_NUDGE = f"Your reply ran nothing. Go on by using a tool; if the work is done, use {SUBMIT}."
 _NOT_RUN = "This call was not carried out."
 
 
@@ -33,17 +32,26 @@ class Chat:
     retried off the clock.
     """
 
-    def __init__(self, machinery: Machinery, role: str, system: str, tools: Sequence[str]) -> None:
-        unknown = set(tools) - {EXECUTE, VIEW, SUBMIT}
-        if unknown:
+    def __init__(
+        self, machinery: Machinery, role: str, system: str, tools: Sequence[str | Tool]
+    ) -> None:
+        names = [tool for tool in tools if isinstance(tool, str)]
+        self._own = {tool.name: tool for tool in tools if isinstance(tool, Tool)}
+        if unknown := set(names) - set(BUILT_IN):
             raise ValueError(f"There is no tool {unknown.pop()!r}.")
+        if taken := self._own.keys() & BUILT_IN:
+            raise ValueError(f"The name {taken.pop()!r} is taken. Rename your tool.")
         self.role = role
         self._machinery = machinery
         self._model = MeteredModel(machinery, role)
         profile = self._model.profile
-        self._tools = [name for name in tools if name != VIEW or profile.vision]
+        self._tools = [name for name in names if name != VIEW or profile.vision]
         self._fenced = not profile.tool_calls
-        self._functions = [] if self._fenced else toolset.functions(self._tools)
+        if self._fenced and self._own:
+            reason = f"{profile.model} has no tool calls, so it cannot use an agent's own tools."
+            raise machinery.meter.spoil(InfraError(reason, "provider"))
+        offered: list[str | Tool] = [*self._tools, *self._own.values()]
+        self._functions = [] if self._fenced else toolset.functions(offered)
         self._functions_bytes = len(json.dumps(self._functions))
         if self._fenced:
             system = f"{system}\n\n{toolset.block_instructions(self._tools)}".strip()
@@ -57,11 +65,12 @@ class Chat:
         """Add `text` to what the model reads next."""
         self._say(Message(role=self.role, text=text))
 
-    def ask(self) -> Reply:
-        """Call the model, as one turn."""
+    def ask(self, *, new_turn: bool = True) -> Reply:
+        """Call the model, as one turn; or within the turn that another role has begun."""
         if not self._history.messages or self._history.messages[-1]["role"] == "system":
             raise ValueError("`tell` a chat something before you `ask` it.")
-        self._machinery.meter.begin_turn()
+        if new_turn:
+            self._machinery.meter.begin_turn()
         return self._consult()
 
     def act(self) -> list[Outcome]:
@@ -86,8 +95,35 @@ class Chat:
         for call in reply.calls:
             self._add_result(call, encodable(reason))
 
+    def work(self, step: Callable[[Chat, Reply], object] = lambda chat, reply: chat.act()) -> None:
+        """Take turns until the run ends, or two replies in a row have no tool call.
+
+        `step` is given each reply that has calls, to `act` on them or `decline` them.
+        """
+        nudged = False
+        while True:
+            reply = self.ask()
+            if reply.calls:
+                nudged = False
+                step(self, reply)
+            elif nudged:
+                return
+            else:
+                nudged = True
+                text = _CUT_OFF_IDLE if reply.truncated else _NUDGE
+                self._say(Message(role=self.role, kind="nudge", text=text), lasting=False)
+
+    def report(self, max_turns: int) -> str:
+        """Take turns until the model answers in words, and return those."""
+        for _ in range(max_turns):
+            reply = self.ask()
+            if not reply.calls:
+                return reply.text
+            self.act()
+        self.tell("You have no more turns for tools. Answer now, in words.")
+        return self.ask().text
+
     def _consult(self) -> Reply:
-        """Call the model within the current turn."""
         history = self._history
         if self._waiting is not None:
             self.decline(_NOT_RUN)
@@ -128,12 +164,14 @@ class Chat:
 
     def _carry_out(self, call: ToolCall) -> Outcome:
         tools = self._machinery.tools
-        if call.tool in self._tools or call.tool not in (EXECUTE, VIEW, SUBMIT):
+        if own := self._own.get(call.tool):
+            if call.raw_arguments is None and call.arguments.keys() == own.parameters.keys():
+                return tools.answer(call, ToolResult(stdout=str(own.function(**call.arguments))))
+            wanted = ", ".join(own.parameters) or "no arguments"
+            return tools.answer(call, ToolResult(error=f"{own.name} takes {wanted}."))
+        if call.tool in self._tools or call.tool not in BUILT_IN:
             return tools.call(call)
-        refusal = ToolResult(error=f"you do not have the tool {call.tool}.")
-        with tools.infrastructure():
-            call = tools.begin(call)
-            return Outcome(call, tools.end(call, refusal))
+        return tools.answer(call, ToolResult(error=f"you do not have the tool {call.tool}."))
 
     def _say(self, message: Message, lasting: bool = True) -> None:
         if self._waiting is not None:

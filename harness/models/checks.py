@@ -11,6 +11,7 @@ from harness.models.addresses import is_listed
 from harness.models.composer import experiment_parameters
 from harness.models.library import litellm
 from harness.models.profile import Profile, find_profile
+from harness.models.wire import can_be_watched
 from harness.secrets import public_url
 from harness.settings import ModelSettings, RunSettings
 from tracks.task import TaskSpec
@@ -69,6 +70,11 @@ def _check_listed(profile: Profile, endpoints: Sequence[str]) -> None:
         raise UserError(
             f"The task is restricted, and the address of {profile.model} is not known. "
             "Give it as `api_base`."
+        )
+    if not can_be_watched(profile.provider):
+        raise UserError(
+            f"The task is restricted, and calls to {profile.model} cannot be held to one address. "
+            "Call it as openai/NAME, with its `api_base`."
         )
     if not is_listed(profile.address, endpoints):
         listed = ", ".join(map(public_url, endpoints)) or "none"

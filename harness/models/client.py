@@ -10,13 +10,13 @@ from urllib.parse import unquote, urlsplit
 
 from harness.errors import InfraError
 from harness.events import BaseEvent, ModelFailure, ModelRequest
-from harness.models import gate, library, wire
+from harness.models import wire
 from harness.models.composer import Composer
 from harness.models.failures import Backoff, Failure, diagnose, unfinished
 from harness.models.profile import NO_KEY, find_profile
 from harness.models.reply import ChatMessage, Reply, read_reply
 from harness.secrets import HIDDEN, Redactor
-from harness.settings import MAIN_ROLE, ModelSettings
+from harness.settings import MAIN_ROLE, Gate, ModelSettings, ungated
 
 _PROMPT_OVERHEAD_TOKENS = 1000  # what a provider wraps around messages and tools
 _MAX_CAUSE_CHARACTERS = 600
@@ -53,6 +53,7 @@ class Model:
         seed: int | None = None,
         endpoints: Sequence[str] | None = None,
         patient: bool = False,
+        gate: Gate = ungated,
     ) -> None:
         self.settings = settings
         self.role = role
@@ -60,6 +61,8 @@ class Model:
         self._composer = Composer(settings, self.profile, seed)
         self._endpoints = endpoints
         self._patient = patient
+        self._gate = gate
+        self._wire = wire.Wire(self.profile)
 
     def complete(
         self,
@@ -80,7 +83,7 @@ class Model:
         while True:
             arguments = self._composer.arguments(messages, tools, parameters or {})
             bound = self._bound(arguments, max_input_tokens)
-            with gate.passing(self.settings):
+            with self._gate(self.settings):
                 on_event(ModelRequest(role=self.role, max_cost_usd=bound))
                 answer = self._attempt(arguments)
             if isinstance(answer, Reply):
@@ -99,16 +102,16 @@ class Model:
     def _attempt(self, arguments: dict[str, Any]) -> Reply | Failure:
         started = time.monotonic()
         image = _image_start(arguments["messages"][-1]) if self.settings.vision else b""
-        with wire.watching(self.settings.request_timeout, self._endpoints, image) as exchange:
-            try:
-                response = library.completion(**arguments)
-                seconds = time.monotonic() - (exchange.sent or started)
-                body = exchange.body()
-                reply = read_reply(response, body, self.role, self.profile, seconds)
-                in_block = "tools" not in arguments and reply.text.count("```") > 1
-                return unfinished(body, acts=bool(reply.calls) or in_block) or reply
-            except Exception as error:  # litellm lets through whatever a provider's parser raises
-                return diagnose(error, exchange)
+        exchange = wire.Exchange(self.settings.request_timeout, self._endpoints, image)
+        try:
+            response = self._wire.complete(arguments, exchange)
+            seconds = time.monotonic() - (exchange.sent or started)
+            body = exchange.body()
+            reply = read_reply(response, body, self.role, self.profile, seconds)
+            in_block = "tools" not in arguments and reply.text.count("```") > 1
+            return unfinished(body or response, acts=bool(reply.calls) or in_block) or reply
+        except Exception as error:  # litellm lets through whatever a provider's parser raises
+            return diagnose(error, exchange)
 
     def _bound(self, arguments: Mapping[str, Any], input_tokens: int | None) -> float | None:
         profile = self.profile

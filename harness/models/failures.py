@@ -75,6 +75,9 @@ def diagnose(error: Exception, exchange: Exchange) -> Failure:
     where = public_url(exchange.url)
     if exchange.error is not None:
         return _without_answer(exchange.error, where)
+    status = getattr(error, "status_code", 0)
+    if exchange.response is None and not exchange.watched and status >= 400:
+        return _refusal(httpx.Response(status, text=str(error)), "the provider")
     if exchange.response is None:
         return Failure("rejected", f"The request could not be made: {_one_line(str(error))}")
     if not exchange.response.is_success:

@@ -81,12 +81,9 @@ def _load() -> Any:
     with _without_collecting():
         import litellm
 
-    from harness.models import wire
-
     litellm.telemetry = False
     litellm.suppress_debug_info = True
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", message="Pydantic serializer warnings|Items? .* TypedDict")
     _table.update({name: dict(entry) for name, entry in litellm.model_cost.items()})
-    wire.install()
     return litellm

@@ -12,7 +12,7 @@ from harness.models.client import ContextOverflow, GarbledReply, Model, Rejected
 from harness.models.reply import ChatMessage, Reply, empty_reply
 
 if TYPE_CHECKING:
-    from harness.run import Machinery
+    from harness.tools import Machinery
 
 _NAP_SECONDS = 0.25
 
@@ -34,6 +34,7 @@ class MeteredModel:
                 endpoints=record.task.endpoints if record.task.restricted else None,
                 # A batch runs unwatched, and often starts beside the server that it calls.
                 patient=record.cell is not None or self._meter.turns > 0,
+                gate=machinery.gate,
             )
         self._asked = 0.0
         self.role = role

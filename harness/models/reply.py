@@ -14,7 +14,7 @@ from harness.models.pricing import Tokens
 from harness.models.profile import Profile
 from harness.secrets import encodable
 
-__all__ = ["NOTHING", "ChatMessage", "Reply", "empty_reply", "read_reply"]
+__all__ = ["NOTHING", "ChatMessage", "Reply", "empty_reply", "read_arguments", "read_reply"]
 
 NOTHING = "(no reply)"
 _NOT_SENT_BACK = ("function_call", "annotations", "audio", "images", "refusal", "index")
@@ -127,6 +127,16 @@ def _calls(
         fixed = {"id": call_id, "type": "function", "function": _kept(function) | sendable}
         entries.append(_kept(entry) | fixed)
     return tuple(calls.values()), entries
+
+
+def read_arguments(given: object) -> tuple[dict[str, Any], str | None]:
+    """A driver's arguments as an object; or else nothing, and the text that they were."""
+    try:
+        raw = given if isinstance(given, str) else json.dumps(given, default=dict)
+    except (TypeError, ValueError, RecursionError):
+        raw = repr(given)
+    arguments = _object(encodable(raw) or "{}")
+    return arguments or {}, encodable(raw) if arguments is None else None
 
 
 def _object(raw: str) -> dict[str, Any] | None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 from harness.events import ToolCall
@@ -32,13 +34,30 @@ _LANGUAGES = {
 }
 
 
-def functions(names: Sequence[str]) -> list[dict[str, Any]]:
-    def function(name: str) -> dict[str, Any]:
-        description, fields = _FUNCTIONS[name]
-        schema = {"type": "object", "properties": fields, "required": list(fields)}
-        return {"name": name, "description": description, "parameters": schema}
+@dataclass(frozen=True)
+class Tool:
+    """A tool of an agent's own. `function` runs outside the sandbox."""
 
-    return [{"type": "function", "function": function(name)} for name in names]
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON schema for each argument, by its name. All are required."""
+    function: Callable[..., str]
+    """It gets the arguments by name, and returns what the model is shown."""
+
+
+def functions(tools: Sequence[str | Tool]) -> list[dict[str, Any]]:
+    def function(name: str, description: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+        schema = {"type": "object", "properties": deepcopy(dict(fields)), "required": list(fields)}
+        described = {"name": name, "description": description, "parameters": schema}
+        return {"type": "function", "function": described}
+
+    return [
+        function(tool, *_FUNCTIONS[tool])
+        if isinstance(tool, str)
+        else function(tool.name, tool.description, tool.parameters)
+        for tool in tools
+    ]
 
 
 def block_instructions(names: Sequence[str]) -> str:

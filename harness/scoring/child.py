@@ -14,7 +14,7 @@ from typing import Any
 from tracks import evaluate, facts
 from tracks.errors import TaskError
 from tracks.loading import open_task
-from tracks.registry import get_track
+from tracks.registry import get_track, probes_of
 from tracks.scores import CaseScore
 from tracks.submission import locate
 
@@ -53,7 +53,7 @@ class Requests:
 
     def shows(self, case: str, root: str, relative: str, probe: str) -> Any:
         output = self._output(case, root, relative)
-        shows = self.track.probes()[probe].shows
+        shows = probes_of(self.task.spec.track)[probe].shows
         return None if output is None else shows(self.task.case(case), output)
 
     def picture(self, case: str, root: str, relative: str, path: str) -> Any:

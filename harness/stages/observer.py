@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import os
 import stat
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol, Self
 
 from harness.events import ToolCall, ToolResult
 from harness.record import TaskRecord
 from harness.stages import paths
-from harness.stages.files import Files, Signature, signature
 from harness.stages.observation import Observation
 from harness.stages.snapshots import Snapshots, storable
-from harness.stages.watcher import Changes, Watcher
+from harness.stages.watching import NOISE, Events, is_evidence
 from sandboxes.base import Places
+from sandboxes.inside.files import Files
+from sandboxes.inside.watcher import Changes
 from tracks.facts import Facts
 from tracks.scores import OutputCheck
 
-EVIDENCE_VARIABLE = "MEDSTAGE_EVIDENCE"
 MAX_CHECKS_PER_CASE = 4
 """In one action: enough for a pilot that compares the candidates."""
 MAX_DESCRIBED = 24
@@ -48,54 +47,43 @@ class Observer:
         roots = {name: getattr(places, name) for name in (*paths.WRITABLE, "data", "models")}
         if places.model_cache is not None:
             roots["cache"] = places.model_cache
-        self._files = Files(roots)
+        self._files = Files(roots, NOISE)
         self._cases = paths.CaseIndex(task.cases)
         self._output_file = task.output_file
         self._examiner = examiner
         self._described: set[str] = set()
         self._tried: set[str] = set()
         self._snapshots = Snapshots(self._files, run_dir)
-        self._known: dict[str, Signature] = {}
-        self._watcher: Watcher | None = None
+        self._known: dict[str, tuple[int, int, int]] = {}
+        self.events = Events(self._files)
 
     def __enter__(self) -> Self:
         self._difference(Changes())
-        if sys.platform == "linux" and os.environ.get(EVIDENCE_VARIABLE) != "inferred":
-            try:
-                self._watcher = Watcher(self._files)
-            except OSError:  # no inotify instance left
-                return self
-            self._watcher.start()
+        self.events.watch_on_host()
         return self
 
     def __exit__(self, *raised: object) -> None:
-        watcher, self._watcher = self._watcher, None
-        if watcher is not None:
-            watcher.close()
+        self.events.close()
 
     def unobserved(self) -> AbstractContextManager[None]:
         """Meanwhile, reads are the harness's own. Writes by background jobs are still seen."""
-        return self._ignoring(lambda path: True)
+        return self.events.ignoring(lambda path: True)
 
     def collect(self, call: ToolCall | None, result: ToolResult | None) -> Observation:
         """All that happened since the last call, by the action or by a background job."""
-        changes = self._watcher.take() if self._watcher else Changes(complete=False)
+        changes = self.events.take()
         if not changes.complete:
-            if self._watcher:
-                self._watcher.rewatch()
             self._difference(changes)
         elif not (changes.read or changes.written or changes.removed):
             return _NOTHING
         return self._describe(changes, str(call.arguments.get("code", "")) if call else "")
-
-    def _ignoring(self, ours: Callable[[str], bool]) -> AbstractContextManager[None]:
-        return self._watcher.ignoring(ours) if self._watcher else nullcontext()
 
     def _difference(self, changes: Changes) -> None:
         now = {
             path: signature(found)
             for root in paths.WRITABLE
             for path, found in self._files.walk(root)
+            if is_evidence(path)
         }
         changes.written.update(path for path in now if self._known.get(path) != now[path])
         changes.removed.update(self._known.keys() - now.keys())
@@ -112,7 +100,9 @@ class Observer:
         due = self._snapshots.due(used, written)
         fresh = self._new_inputs(changes)
         own, inputs = {*named, *due, *fresh}, {f"data/{case}" for case in named.values()}
-        with self._ignoring(lambda path: path in own or "/".join(path.split("/")[:2]) in inputs):
+        with self.events.ignoring(
+            lambda path: path in own or "/".join(path.split("/")[:2]) in inputs
+        ):
             copies = {path for path, case in named.items() if self._is_copy(path, case, present)}
             wanted = self._results(named, copies)
             checks = self._examiner.check({p: self._locate(p, c) for p, c in wanted.items()})
@@ -202,6 +192,10 @@ class Observer:
                 taken[case] += 1
                 wanted[path] = case
         return wanted
+
+
+def signature(found: os.stat_result) -> tuple[int, int, int]:
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def _listed(found: Iterable[str]) -> tuple[str, ...]:

@@ -11,8 +11,8 @@ from typing import Literal
 
 from harness.record import SNAPSHOTS
 from harness.stages import paths
-from harness.stages.files import Files
 from harness.stages.observation import Snapshot
+from sandboxes.inside.files import Files
 
 MAX_TEXT_BYTES = 200_000
 MAX_FIGURE_BYTES = 10 << 20

@@ -14,13 +14,16 @@ import selectors
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import home
 from .clock import AwakeClock
 from .limits import Breach, Limits
 from .output import Output
 from .processes import HAS_PROC, MARK, Family
+
+if TYPE_CHECKING:
+    from .watcher import Watcher
 
 POLL_SECONDS = 0.1
 CHUNK_BYTES = 1 << 16
@@ -57,6 +60,7 @@ class Server:
         self.notes: list[str] = []
         self.command: Command | None = None
         self.next_check = 0.0
+        self.watcher: Watcher | None = None
 
     def serve(self) -> None:
         wakeup, wakeup_writer = os.pipe()
@@ -81,9 +85,23 @@ class Server:
         for request in requests:
             if "interrupt" in request:
                 self.family.end(None)
+            elif "watch" in request:
+                send(id=request["id"], seen=self._file_events(request))
             else:
                 self._begin(request)
         return bool(requests)
+
+    def _file_events(self, request: dict[str, Any]) -> str | None:
+        """The first request starts the watcher, which has then seen nothing of what came before."""
+        from .files import Files
+        from .watcher import Watcher
+
+        if self.watcher is None:
+            roots = {name: Path(path) for name, path in request["watch"].items()}
+            with contextlib.suppress(OSError):
+                self.watcher = Watcher(Files(roots, request["noise"]), request["fixed"])
+            return None
+        return self.watcher.take().packed()
 
     def _begin(self, request: dict[str, Any]) -> None:
         self.tags.append(request["tag"])

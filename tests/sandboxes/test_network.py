@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sandboxes import docker_engine
 from tests.sandboxes.support import (
     BACKENDS,
     ISOLATING,
@@ -14,8 +15,10 @@ from tests.sandboxes.support import (
     make_wheel,
     printed,
     python,
+    ready,
     serving,
 )
+from tests.support.needs import need
 
 GET = """import os, urllib.error, urllib.request
 try:
@@ -69,9 +72,11 @@ def test_a_service_needs_no_network(name, tmp_path, service):
 
 @pytest.mark.parametrize("name", BACKENDS)
 def test_open_reaches_out(name, tmp_path, web, names):
+    if name == "docker":
+        ready(name)
+        with docker_engine.engine("list its networks") as api:
+            bridged = api.networks(names=["bridge"])
+        need(not bridged, "needs an engine without a bridge, to reach a server on loopback")
     with make(name, tmp_path, network="open") as sandbox:
         code = GET.format(f"'http://127.0.0.1:{web.server_port}/'")
-        # Docker's bridge has a loopback of its own, so there the route out is the evidence.
-        routes = printed(bash(sandbox, "cat /proc/net/route || true")).splitlines()[1:]
-        bridged = name == "docker" and routes
-        assert python(sandbox, code).stdout == "hello\n" or bridged
+        assert printed(python(sandbox, code)) == "hello"

@@ -72,7 +72,7 @@ class Request:
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return self.body.get("messages", [])
 
     @property
     def system(self):

@@ -25,9 +25,9 @@ class _Replay:
     def __init__(self, brief, results):
         self.brief, self._results = brief, iter(results)
         self.tier = "standard" if "plan.png" in brief else "lite"
-        track = next(t for t in TRACKS if f"outputs/<case>/{get_track(t).output_file}" in brief)
-        task = SimpleNamespace(track=track)
-        self._machinery = SimpleNamespace(record=SimpleNamespace(task=task))
+        self.track = next(
+            t for t in TRACKS if f"outputs/<case>/{get_track(t).output_file}" in brief
+        )
 
     def execute_code(self, language, code):
         text = next(self._results, None)

@@ -12,7 +12,7 @@ from harness.folders import load_record
 from harness.models.checks import JUDGE_ROLE
 from harness.models.client import Model
 from harness.result import Criterion, Judgement, Result, RunError, Spending
-from harness.settings import STAGES, ModelSettings
+from harness.settings import STAGES, Gate, ModelSettings, ungated
 from harness.stages.judge.asking import Asker
 from harness.stages.judge.dossier import Dossier, build_dossier
 from harness.stages.judge.questions import CRITERIA, ERRORS, LITE_PASSES, NEEDS
@@ -28,10 +28,14 @@ _RESERVED_TOKENS = 1_500
 _MAX_WHY = 500
 
 
-def judge_run(run_dir: Path, result: Result, settings: ModelSettings) -> Judgement:
+def judge_run(
+    run_dir: Path, result: Result, settings: ModelSettings, gate: Gate = ungated
+) -> Judgement:
     """Never raises for a judge that fails: what it could not judge is None."""
     task, events = load_record(run_dir).task, events_of(run_dir)
-    judge = Model(settings, JUDGE_ROLE, endpoints=task.endpoints if task.restricted else None)
+    judge = Model(
+        settings, JUDGE_ROLE, endpoints=task.endpoints if task.restricted else None, gate=gate
+    )
     model, facts = judge.profile.model, judge.profile
     own = [
         e for e in events if isinstance(e, ToolCall) and e.tool == "execute_code" and not e.given

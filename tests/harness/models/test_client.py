@@ -10,7 +10,7 @@ import pytest
 
 from harness.errors import InfraError
 from harness.events import ModelFailure, ModelReply, ModelRequest
-from harness.models import failures, gate
+from harness.models import failures
 from harness.models.client import ContextOverflow, Model
 from harness.models.toolset import functions
 from harness.settings import ModelSettings
@@ -164,7 +164,10 @@ def test_the_providers_usual_key_is_sent(monkeypatch):
         assert Call(provider)().text == "ok"
 
 
-@pytest.mark.parametrize("prefix", ["openai", "anthropic", "hosted_vllm"])
+ROUTES = "openai openai/responses azure azure_ai anthropic databricks gemini hosted_vllm"
+
+
+@pytest.mark.parametrize("prefix", [*ROUTES.split(), "litellm_proxy", "mistral", "openrouter"])
 def test_a_redirect_is_not_followed(prefix):
     with Provider() as elsewhere:
         moved = Fault(307, headers={"Location": f"{elsewhere.url}/chat/completions"})
@@ -179,6 +182,16 @@ def test_no_request_leaves_for_an_unlisted_address():
             Call(provider)(endpoints=[f"http://127.0.0.1:{provider.port + 1}"])
         assert provider.requests == []
         assert Call(provider)(endpoints=[provider.url]).text == "ok"
+
+
+def test_a_provider_that_cannot_be_watched_works_but_not_on_restricted_data():
+    with Provider(lambda _: Fault(429, headers={"Retry-After": "0"})) as provider:
+        call = Call(provider, model="cloudflare/x", max_wait=0.01)
+        with pytest.raises(InfraError, match="cannot be locked"):
+            call(endpoints=[provider.url])
+        assert provider.requests == []
+        with pytest.raises(InfraError, match="HTTP 429"):
+            call()
 
 
 def test_an_image_is_never_dropped_in_silence():
@@ -259,14 +272,10 @@ def test_the_gate_holds_each_attempt_and_not_the_wait():
         with held:
             yield
 
-    gate.set_gate(one_at_a_time)
-    try:
-        with Provider([Fault(500), "ok"]) as provider:
-            Model(ModelSettings(**provider.settings())).complete(
-                HELLO,
-                on_event=lambda event: seen.append(held.locked()),
-                sleep=lambda seconds: seen.append(held.locked()),
-            )
-    finally:
-        gate.set_gate(None)
+    with Provider([Fault(500), "ok"]) as provider:
+        Model(ModelSettings(**provider.settings()), gate=one_at_a_time).complete(
+            HELLO,
+            on_event=lambda event: seen.append(held.locked()),
+            sleep=lambda seconds: seen.append(held.locked()),
+        )
     assert seen == [True, False, False, True, False]

@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 from harness.record import TaskRecord
-from harness.stages import watcher
 from harness.stages.observation import Observation
 from harness.stages.observer import Observer
 from harness.stages.paths import CaseIndex
 from sandboxes.base import Places
+from sandboxes.inside import watcher
 from tracks.scores import OutputCheck
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
@@ -188,7 +188,7 @@ def test_an_overflow_is_marked_and_loses_no_write(run):
     limit = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     if limit > 200_000:
         pytest.skip("the kernel's queue is too long to fill")
-    with run.observer._watcher._lock:  # the draining thread is starved
+    with run.observer.events._host._lock:  # the draining thread is starved
         for _ in range(limit):
             for case in ("c1", "c10"):
                 os.close(os.open(run.places.data / case / "in.txt", os.O_RDONLY))
@@ -207,7 +207,7 @@ def test_without_events_writes_come_from_differences(cause, tmp_path, monkeypatc
     if cause == "asked":
         monkeypatch.setenv("MEDSTAGE_EVIDENCE", "inferred")
     elif cause == "no watches":
-        monkeypatch.setattr("inotify_simple.INotify.add_watch", refuse)
+        monkeypatch.setattr(watcher._Inotify, "add_watch", refuse)
     else:
         monkeypatch.setattr(watcher.Watcher, "__init__", refuse)
     with watching(tmp_path / "run", inputs(tmp_path / "source", ["c1"])) as run:

@@ -9,47 +9,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.stages import paths
-
-MAX_DEPTH = 32
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_NOISE = frozenset({"__pycache__", ".git", "node_modules", "fontconfig", ".matplotlib"})
-_NOISY_ENDS = ("/.cache/pip", "/.cache/uv", "/.cache/matplotlib", "/.config/matplotlib")
-# What Claude Code and Gemini CLI write a file as, before they rename it.
-_DRAFT = re.compile(r"\.tmp\.\d+\.[0-9a-f]{12}$|\.[0-9a-f-]{36}\.tmp$")
-
-Signature = tuple[int, int, int]
-
-
-def signature(found: os.stat_result) -> Signature:
-    return found.st_ino, found.st_size, found.st_mtime_ns
-
-
-def is_noise(folder: str) -> bool:
-    """Whether nothing in this folder can bear on a stage."""
-    name = paths.name_of(folder)
-    return (
-        name in _NOISE
-        or folder == paths.PROGRAM_STATE
-        or folder.endswith((*_NOISY_ENDS, ".dist-info", ".egg-info"))
-        or folder.startswith(("tmp/pip-", "tmp/matplotlib-", "tmp/gemini-shell-"))
-        or (name in ("include", "tests") and paths.in_library(folder))
-        or folder.count("/") > MAX_DEPTH
-    )
-
-
-def is_evidence(path: str) -> bool:
-    """Of the thousands of files in installed packages, only weights count."""
-    if _DRAFT.search(path):
-        return False
-    return not paths.in_library(path) or paths.looks_like_weights(path)
+PACKAGE = ".dist-info"
 
 
 class Files:
-    """The run's folders, addressed by observation path."""
+    """The run's folders, addressed by a root's name and a path below it."""
 
-    def __init__(self, roots: Mapping[str, Path]) -> None:
+    def __init__(self, roots: Mapping[str, Path], noise: str = "^$") -> None:
+        """`noise` is a pattern of the folders that are never entered."""
         self.roots = dict(roots)
+        self.noise = re.compile(noise)
 
     @contextmanager
     def folder(self, path: str) -> Iterator[int]:
@@ -85,19 +55,16 @@ class Files:
     def walk(
         self, top: str, entering: Callable[[str, int], None] | None = None
     ) -> Iterator[tuple[str, os.stat_result]]:
-        """Every file that is evidence under `top`, and every package's `.dist-info` folder.
+        """Every file under `top`, and every package's `.dist-info` folder.
 
         `entering` gets each folder and its descriptor before the folder is listed.
         """
         pending = [top]
         while pending:
             for path, found in self._list(pending.pop(), entering):
-                if not stat.S_ISDIR(found.st_mode):
-                    if is_evidence(path):
-                        yield path, found
-                elif path.endswith(".dist-info"):
+                if not stat.S_ISDIR(found.st_mode) or path.endswith(PACKAGE):
                     yield path, found
-                elif not is_noise(path):
+                elif not self.noise.search(path):
                     pending.append(path)
 
     def _list(
