@@ -18,11 +18,11 @@ from benchmarks.tagger.corpus import Script
 from benchmarks.tagger.tasks import settings_for
 from harness.agents.base import Agent
 from harness.derive import ending_of, events_of
+from harness.episode import Run
 from harness.errors import InfraError
 from harness.events import ToolResult
 from harness.preflight import get_ready
 from harness.record import RESULT_FILE
-from harness.run import Run
 from harness.runner import carry_out
 from harness.settings import AgentSettings, parse_settings
 from harness.tools import VIEW

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from harness.settings import MAIN_ROLE, AgentSettings
 
 if TYPE_CHECKING:
-    from harness.run import Run
+    from harness.episode import Run
     from sandboxes.base import Image, Progress, Sandbox, SandboxSpec
 
 

@@ -15,11 +15,11 @@ from typing import ClassVar
 from harness.agents.base import Agent
 from harness.agents.relay.server import RelayServer
 from harness.agents.relay.turns import Manner, Relay
+from harness.episode import Run
 from harness.errors import UserError
-from harness.models.toolset import describe
-from harness.run import Machinery, Run
 from harness.secrets import Redactor
 from harness.settings import AgentSettings
+from harness.tools import Machinery
 from sandboxes import layout, owner
 from sandboxes.base import Mount, SandboxError, SandboxSpec
 
@@ -81,7 +81,7 @@ class InSandbox(Agent):
         machinery = run._machinery
         self._check_task(Path(machinery.record.task.folder))
         relay = self._server.relay = Relay(machinery, self._manner)
-        script = self._script(machinery, _brief(run))
+        script = self._script(machinery, run._episode.brief)
         with _held_to_limits(machinery, relay):
             done = machinery.tools.sandbox.execute("bash", script, _NEVER_SECONDS)
         relay.finish(self.settings.command or self.settings.design, done)
@@ -120,12 +120,6 @@ def _mount(text: str) -> Mount:
             f"{host}:/opt/agent. Mounts are always read-only."
         )
     return Mount(source.resolve(), str(target))
-
-
-def _brief(run: Run) -> str:
-    given = [describe(outcome) for outcome in run._machinery.tools.given]
-    done = f"## Already done\n\nGo on from {run.start_at.title()}. These commands have been run:"
-    return "\n\n".join([run.brief, done, *given]) if given else run.brief
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from tracks.registry import get_track
 from tracks.task import Frozen
 
 if TYPE_CHECKING:
-    from harness.run import Run
+    from harness.episode import Run
 
 _MAX_PILOTS = 3
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.agents.designs import WORKER, Design
-from harness.run import Run
+from harness.episode import Run
 from tracks.task import Frozen
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from harness.agents.designs import WORKER, Design
-from harness.run import Run
+from harness.episode import Run
 from tracks.task import Frozen
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.agents.designs import WORKER, Design, submits, verdict
+from harness.episode import Run
 from harness.models.history import shortened
 from harness.models.toolset import as_block, describe
-from harness.run import Run
 from harness.settings import MAIN_ROLE, STAGES
 from harness.tools import SUBMIT, VIEW, Outcome
 from tracks.task import Frozen

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.agents.designs import WORKER, Design, submits, verdict
-from harness.run import Run
+from harness.episode import Run
 from harness.tools import EXECUTE, VIEW
 from tracks.task import Frozen
 

@@ -33,7 +33,7 @@ from harness.stored import Stored, save
 from tracks.errors import TaskError
 
 if TYPE_CHECKING:
-    from harness.run import Run
+    from harness.episode import Run
 
 CHECK_FILE = "check.json"
 CHECK_SECONDS = 900.0

@@ -20,9 +20,9 @@ from harness.agents.programs.install import NpmPackage, PipPackage, Site
 from harness.agents.relay import inside
 from harness.agents.relay.turns import Manner
 from harness.errors import UserError
-from harness.run import Machinery
 from harness.settings import MAIN_ROLE, AgentSettings
 from harness.stages.paths import PROGRAM_STATE
+from harness.tools import Machinery
 from sandboxes.base import Image, Mount, Progress, Sandbox, SandboxSpec
 from tracks.errors import explain
 from tracks.task import Frozen

@@ -14,9 +14,8 @@ from harness.agents.translate.calls import as_bash, joined, originals, polled_jo
 from harness.agents.translate.results import Told, as_result, job_ending, read_told
 from harness.errors import InfraError
 from harness.events import HostUse, ToolCall, ToolResult
-from harness.run import Machinery
 from harness.stored import Stored
-from harness.tools import EXECUTE, SUBMIT, VIEW
+from harness.tools import EXECUTE, SUBMIT, VIEW, Machinery
 from sandboxes.base import CommandResult
 
 _UNREPORTED = "[relay] The program reported no result."

@@ -11,8 +11,8 @@ from harness.models.client import Rejected
 from harness.models.library import litellm
 from harness.models.metered import MeteredModel
 from harness.models.reply import ChatMessage, Reply
-from harness.run import Machinery
 from harness.settings import MAIN_ROLE
+from harness.tools import Machinery
 
 ASIDE_ROLE = "housekeeping"
 # Programs send these whatever the model is. One that the model does not have cannot be set.

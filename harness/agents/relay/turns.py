@@ -23,9 +23,8 @@ from harness.models.history import shortened
 from harness.models.reply import Reply
 from harness.models.toolset import calls_in
 from harness.record import OUTPUTS
-from harness.run import Machinery
 from harness.settings import MAIN_ROLE
-from harness.tools import SUBMIT
+from harness.tools import SUBMIT, Machinery
 from sandboxes.base import CommandResult
 
 LAUNCH_SECONDS = 300.0

@@ -1,4 +1,0 @@
-from harness.episode import Run
-from harness.tools import Machinery
-
-__all__ = ["Machinery", "Run"]
