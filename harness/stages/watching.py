@@ -90,7 +90,7 @@ class Events:
         seen = sandbox.file_events(NOISE)
         if seen is None:
             return Changes(complete=False)
-        return Changes(*(set(seen[kind]) for kind in ("read", "written", "read_back", "removed")))
+        return Changes(**{kind: set(found) for kind, found in seen.items()}, complete=True)
 
     def _gather(self) -> None:
         later, pending = self._source(), self._pending

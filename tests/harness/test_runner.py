@@ -183,7 +183,7 @@ def test_a_signal_during_a_check_leaves_no_answer_for_the_next_case(tmp_path, ti
     def last_look(observer, call, result):
         if call is None:
             monkeypatch.setattr(selectors.DefaultSelector, "select", interrupt)
-            observer._check({"workspace/nothing.json": "q0"})
+            observer._examiner.check({"": ("q0", tmp_path, "nothing.json")})
         return collect(observer, call, result)
 
     monkeypatch.setattr(Observer, "collect", last_look)
