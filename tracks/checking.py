@@ -107,19 +107,22 @@ def _unusual(extents: Mapping[str, Mapping[str, Sequence[float]]]) -> Iterator[s
             if extent:
                 by_label[label][case] = extent
     for label, cases in by_label.items():
-        if len(cases) < _MIN_PEERS:
-            continue
-        sizes, *axes = zip(*cases.values(), strict=True)
-        far = _far(dict(zip(cases, map(math.log, sizes), strict=True)), math.log(_SIZE_FACTOR))
+        sizes = {case: math.log(extent[0]) for case, extent in cases.items()}
+        far = _far(sizes, math.log(_SIZE_FACTOR))
         if odd := [f"{case}, {math.exp(by):.2g} times the median" for case, by in far.items()]:
             yield f"The size of {label!r} is far from the rest in: {first_few(odd, 10, '; ')}."
-        places = (_far(dict(zip(cases, axis, strict=True)), _PLACE_SHARE) for axis in axes)
+        places = (
+            _far({case: own[axis] for case, own in cases.items() if len(own) > axis}, _PLACE_SHARE)
+            for axis in range(1, max(map(len, cases.values())))
+        )
         if odd := list(dict.fromkeys(case for far in places for case in far)):
             yield f"The place of {label!r} is far from the rest in: {first_few(odd, 10, '; ')}."
 
 
 def _far(values: Mapping[str, float], least: float) -> dict[str, float]:
     """By how much each outlier exceeds the median, the farthest first."""
+    if len(values) < _MIN_PEERS:
+        return {}
     middle = median(values.values())
     limit = max(least, _DEVIATIONS * median(abs(value - middle) for value in values.values()))
     far = [(case, value - middle) for case, value in values.items() if abs(value - middle) > limit]

@@ -41,7 +41,9 @@ class Writer(Generic[FoundT]):
         with warnings.catch_warnings(), ThreadPoolExecutor(workers) as pool:
             while running or (waiting and len(kept) < wanted):
                 self.request.progress(step, len(kept), wanted)
-                while waiting and len(running) < min(2 * workers, wanted - len(kept)):
+                # The first goes alone: libraries that load at first use may not bear two threads.
+                room = min(2 * workers if kept else 1, wanted - len(kept))
+                while waiting and len(running) < room:
                     number, sample = waiting.popleft()
                     case = self.task.case(f"case_{number:0{width}}")
                     running.append((sample, case, pool.submit(self._write, sample, case)))

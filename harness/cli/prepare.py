@@ -1,5 +1,6 @@
 """`medstage prepare`."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 _LOG_SECONDS = 10
 """Between two lines of progress, where there is no terminal to draw a bar on."""
+_QUIET_SECONDS = 1
 
 
 def prepare(
@@ -47,6 +49,9 @@ def prepare(
     json: Json = False,
 ) -> None:
     """Make a task folder from a download, or from your own data."""
+    # Before NumPy loads. On the candidates' small matrices, its threads wait for each other, which
+    # on a busy machine takes many times as long as the work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from tracks import prepare as preparing
     from tracks.catalog import tasks_dir
     from tracks.definitions import adapt_definition
@@ -95,15 +100,16 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
 
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
     with Progress(*columns, console=err(), transient=True, disable=not err().is_terminal) as bar:
-        row, logged = bar.add_task("Reading", total=None), time.monotonic()
+        row = bar.add_task("Reading", total=None)
+        started = logged = time.monotonic()
 
         def show(step: str, done: int, total: int) -> None:
             nonlocal logged
             text = f"{step}: {done:,} of {total:,}" if total else step
             bar.update(row, description=text, completed=done, total=total or 1)
             # A step without a count may be long, and will not call again.
-            wait = _LOG_SECONDS if total else _LOG_SECONDS / 5
-            if bar.disable and time.monotonic() - logged > wait:
+            since, wait = (logged, _LOG_SECONDS) if total else (started, _QUIET_SECONDS)
+            if bar.disable and time.monotonic() - since > wait:
                 logged = time.monotonic()
                 say(text)
 

@@ -22,14 +22,17 @@ def self_check(spec: DetectionSpec) -> SelfCheck[DetectionSpec, Boxes]:
 
 
 def _extents(case: Case[DetectionSpec], output: Boxes) -> dict[str, tuple[float, ...]]:
-    """Each class's median box, in shares of the image. Only the references say what counts."""
+    """In shares of the image. Several boxes of a class have a median size, but no one place."""
     width, height = image_size(case.public / IMAGE)
     by_class = defaultdict(list)
     for box in read_references(case):
         if not box.ignore:
             centre = (box.x1 + box.x2) / 2 / width, (box.y1 + box.y2) / 2 / height
             by_class[box.label].append((box.area / width / height, *centre))
-    return {name: tuple(map(median, zip(*rows, strict=True))) for name, rows in by_class.items()}
+    return {
+        name: rows[0] if len(rows) == 1 else (median(row[0] for row in rows),)
+        for name, rows in by_class.items()
+    }
 
 
 def _blind_scores(task: Task[DetectionSpec]) -> dict[str, float]:
@@ -38,4 +41,4 @@ def _blind_scores(task: Task[DetectionSpec]) -> dict[str, float]:
     boxes = [Box(*box[:5]) for box in references.pop(given, ())]
     ranked = match_all(dict.fromkeys(references, boxes), references)
     precisions = average_precisions(ranked, count_references(references.values()))
-    return {"one case's boxes for all others": fmean(precisions.values() or [0.0])}
+    return {"one case's boxes for all others": fmean(precisions.values())} if precisions else {}

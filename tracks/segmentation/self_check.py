@@ -56,5 +56,4 @@ def _blind_scores(task: Task[SegmentationSpec]) -> dict[str, float]:
     return {
         "empty masks": fmean(empty),
         f"masks filled with {task.spec.labels[best]!r}": full[best] / len(empty),
-        "one case's mask for all others": fmean(copied or [0.0]),
-    }
+    } | ({"one case's mask for all others": fmean(copied)} if copied else {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -61,11 +62,13 @@ class Images:
             return image
         return None
 
-    def listed(self, path: Path) -> set[Path]:
-        """The images of a split's list, which has one name or path to a line."""
+    def listed(self, path: Path, split: str | None = None) -> set[Path]:
+        """The images of a list. Those of a `split` that is not to be scored may be absent."""
+        wanted = self._options.split or "test"
+        needed = split in (None, split_name(wanted) or wanted)
         found = set()
         for name in filter(None, map(str.strip, read_text(path).splitlines())):
-            with self._request.guard(name):
+            with self._request.guard(name) if needed else suppress(TaskError):
                 found.add(self._find(name, path, name.lower() if self.has(name) else None))
         return found
 

@@ -84,12 +84,12 @@ def _splits(images: Images, settings: Settings, lists: Sequence[Path]) -> dict[s
                 used.add(place)
                 within = {path for path in images.files if path.is_relative_to(place)}
                 splits.setdefault(split, set()).update(
-                    within if place.is_dir() else images.listed(place)
+                    within if place.is_dir() else images.listed(place, split)
                 )
     named = set(splits)
     for path in lists:
         if (split := split_in(path)) and split not in named and path not in used:
-            splits.setdefault(split, set()).update(images.listed(path))
+            splits.setdefault(split, set()).update(images.listed(path, split))
     return splits
 
 

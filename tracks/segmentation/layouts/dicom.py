@@ -91,7 +91,9 @@ class Archive:
                 f"{mask.path} could outline any of {len(found)} series. Put it in a folder with "
                 "its own series alone."
             )
-        if lacking := [uid for uid in mask.images if not self._has(uid)]:
+        lacking = [uid for uid in mask.images if not self._has(uid)]
+        # Where a stack's images all got new UIDs, the positions alone tell what is missing.
+        if lacking and (len(lacking) < len(mask.images) or not found[0].stack):
             raise TaskError(
                 f"{mask.path} refers to {len(lacking)} images that --source lacks, such as "
                 f"{min(lacking)}. Finish the download."
@@ -132,6 +134,13 @@ def read(request: Request) -> Dataset:
             samples.append(Sample(series.name, series.patient, files[0].path, write))
     bare = len(archive.series) - len(outlined)
     notes = [f"Left out {bare} series without a mask."] if bare else []
+    if short := [
+        f.path for s, own in outlined.items() for f in own if s.stack and f.listed > len(s.files)
+    ]:
+        notes.append(
+            f"{len(short)} masks, such as {short[0]}, list slices that --source lacks. Nothing is "
+            "drawn on those, so the series were read as they are."
+        )
     return split_by_folder(Dataset(samples, labels.fields(), notes), request.source)
 
 

@@ -35,8 +35,11 @@ class MaskFile:
     """Given the image, its first file's UID and the folded names that are wanted."""
     series: frozenset[str] = frozenset()
     images: frozenset[str] = frozenset()
+    """Those that are drawn on, which must be there."""
     frames_of_reference: frozenset[str] = frozenset()
     patient: str = ""
+    listed: int = 0
+    """How many images the series had when it was outlined."""
 
 
 def dicom_mask_file(path: Path, header: Any) -> MaskFile:
@@ -46,11 +49,11 @@ def dicom_mask_file(path: Path, header: Any) -> MaskFile:
         series = _items(studies, "RTReferencedSeriesSequence")
         regions = _contoured(header)
         contours = [contour for _, closed in regions for contour in closed]
-        images = _items(series, "ContourImageSequence") or _items(contours, "ContourImageSequence")
+        listed, drawn = (_items(items, "ContourImageSequence") for items in (series, contours))
         names, read = [name for name, _ in regions], _read_contours
     else:
         frames, series = [header], header.get("ReferencedSeriesSequence", ())
-        images = _items(series, "ReferencedInstanceSequence") or _sources(header)
+        listed, drawn = _items(series, "ReferencedInstanceSequence"), _sources(header)
         names, read = list(_segments(header).values()), _read_segments
     return MaskFile(
         path,
@@ -58,9 +61,10 @@ def dicom_mask_file(path: Path, header: Any) -> MaskFile:
         tuple(names),
         partial(read, path),
         _uids(series, "SeriesInstanceUID"),
-        _uids(images, "ReferencedSOPInstanceUID"),
+        _uids(drawn or listed, "ReferencedSOPInstanceUID"),
         _uids(frames, "FrameOfReferenceUID"),
         str(header.get("PatientID", "")),
+        len(_uids(listed, "ReferencedSOPInstanceUID")),
     )
 
 

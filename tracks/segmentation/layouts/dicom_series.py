@@ -19,6 +19,7 @@ _POSITION_ROUNDING = 0.02
 """Of the distance between slices: scanners round positions to a few decimals."""
 _DIRECTION_ROUNDING = 1e-3
 _ANY_FRAME = "1.2.3"
+_ANY_SLICE = "1.2.840.10008.5.1.4.1.1.2"
 
 
 def highdicom() -> Any:
@@ -40,8 +41,9 @@ def is_placed(header: Any) -> bool:
 
 
 def anchor(dataset: Any) -> Any:
-    """highdicom needs a frame of reference, which anonymisers drop, or make anew in each file."""
+    """Put back what highdicom needs, and anonymisers drop or make anew in each file."""
     dataset.FrameOfReferenceUID = _ANY_FRAME
+    dataset.SOPClassUID = dataset.get("SOPClassUID") or _ANY_SLICE
     return dataset
 
 
@@ -66,7 +68,7 @@ def read_series(paths: Sequence[Path]) -> Volume:
             volume = library.get_volume_from_series(
                 slices, orientation_tol=_DIRECTION_ROUNDING, **options
             )
-    except (ValueError, RuntimeError, AttributeError) as error:
+    except (ValueError, RuntimeError, AttributeError, KeyError) as error:
         raise TaskError(f"{where} cannot be stacked: {error} Convert it to NIfTI.") from None
     return from_highdicom(volume)
 

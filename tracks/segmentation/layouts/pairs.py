@@ -66,13 +66,14 @@ def _read(
 
 def _legend(root: Path) -> Legend:
     """labelme lists a name for each value from 0, and CVAT `name:r,g,b::`."""
-    if (path := root / "class_names.txt").is_file():
+    if (path := root / "class_names.txt").is_file() and _lines(path)[:1] == ["_background_"]:
         return Legend(path, dict(enumerate(_lines(path))))
     if not (path := root / "labelmap.txt").is_file():
         return Legend()
     try:
         rows = [line.rsplit(":", 3)[:2] for line in _lines(path) if not line.startswith("#")]
-        rows.sort(key=lambda row: row[0] != "background")
+        background = [row for row in rows if row[0] == "background"] or [["background", "0,0,0"]]
+        rows = background + [row for row in rows if row[0] != "background"]
         colours = [tuple(map(int, colour.split(","))) for _, colour in rows]
     except ValueError:
         raise TaskError(f"{path} needs lines of `name:r,g,b::`. Export it again.") from None
