@@ -37,6 +37,8 @@ class Composer:
         chosen = experiment_parameters(self._settings, profile)
         if tools and "tools" not in profile.accepts:
             chosen["allowed_openai_params"] = [*chosen.get("allowed_openai_params", ()), "tools"]
+        if forced := parameters.get("allowed_openai_params"):
+            chosen["allowed_openai_params"] = [*chosen.get("allowed_openai_params", ()), *forced]
         if self._unbound:
             messages = [
                 without_reasoning(m) if _reasoning(m) in self._unbound else m for m in messages

@@ -20,6 +20,7 @@ from harness.agents.programs.install import NpmPackage, PipPackage, Site
 from harness.agents.relay import inside
 from harness.agents.relay.turns import Manner
 from harness.errors import UserError
+from harness.models.profile import find_profile
 from harness.settings import MAIN_ROLE, AgentSettings
 from harness.stages.paths import PROGRAM_STATE
 from harness.tools import Machinery
@@ -33,13 +34,13 @@ PYTHON = '"$MEDSTAGE_PYTHON" -I -S'
 HELPER = f'{PYTHON} "$MEDSTAGE_HELPER"'
 PATIENCE_SECONDS = 14 * 24 * 3600
 """For a program's own timeouts on the relay, which applies the run's."""
-# The helper lives as long as the sandbox, even if the agent kills every Python.
 _PREAMBLE = f"""\
 export MEDSTAGE_STATE="$HOME{PROGRAM_STATE.removeprefix("home")}"
 export MEDSTAGE_PYTHON="$(readlink -f "$(command -v python)")"
 mkdir -p {STATE}
 """
-_WATCH = f"while :; do {HELPER} watch $PPID; sleep 0.1; done > /dev/null 2>&1 &"
+# The helper comes back if the agent kills every Python.
+_WATCH = f"while :; do {HELPER} watch $$; sleep 0.1; done > /dev/null 2>&1 &"
 
 
 class Options(Frozen):
@@ -74,6 +75,7 @@ class Program(InSandbox):
     node: ClassVar[PipPackage | None] = None
     family: ClassVar[str] = ""
     """In the names of the models whose context window it knows."""
+    smallest_window: ClassVar[int] = 0
     _manner = Manner(named=True)
     _needs_model = True
 
@@ -100,6 +102,7 @@ class Program(InSandbox):
     def _install(self, backend: type[Sandbox], image: Image, progress: Progress) -> list[Path]:
         if sys.platform != "linux" and not backend.isolated:
             raise UserError(f"{self.package.name} needs a Linux sandbox. Use --sandbox docker.")
+        self._check_window()
         packages = {"MEDSTAGE_PROGRAM": self.package, "MEDSTAGE_NODE": self.node}
         site = Site(backend, image, progress)
         self._installed = {name: one.install(site) for name, one in packages.items() if one}
@@ -125,6 +128,15 @@ class Program(InSandbox):
             lines.append(f'mkdir -p "$(dirname {path})"; printf %s {shlex.quote(text)} > {path}')
         command = f"{launch.command} {shlex.join(self._options.args)} < {STATE}/brief.md"
         return _PREAMBLE + "\n".join([*lines, _WATCH, command])
+
+    def _check_window(self) -> None:
+        model = self.settings.for_role(MAIN_ROLE)
+        window = find_profile(model).context_window if model.model else None
+        if window is not None and window < self.smallest_window:
+            raise UserError(
+                f"{self.package.name} needs a context of {self.smallest_window:,} tokens, and "
+                f"{model.model} has {window:,}. Raise `context_window`, or use another agent."
+            )
 
     def _terms(self, machinery: Machinery) -> Terms:
         model, limits = machinery.record.agent.models[MAIN_ROLE], machinery.record.limits

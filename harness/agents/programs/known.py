@@ -32,6 +32,7 @@ _GEMINI_WINDOW = 1 << 20
 
 class ClaudeCode(Program):
     family = "claude"
+    smallest_window = 50_000  # with its prompt and its reserve, 32,768 is full from the start
     package = NpmPackage(
         "claude-code",
         "2.1.358",

@@ -137,7 +137,7 @@ class Actions:
             self._update(action, read_told(shown))
 
     def read_log(self) -> None:
-        if self._lookout is None or self._machinery.meter.stopped is not None:
+        if self._lookout is None:
             return
         with self._tools.infrastructure():
             for ended in self._lookout.ended():
@@ -159,8 +159,7 @@ class Actions:
             self._update(action, (action.told or Told(job="")).then(Told(read_told(said).output)))
 
     def close(self, done: CommandResult, timed_out: bool) -> None:
-        """End the open action with the program. Its lookout may have been killed too."""
-        self._lookout = None
+        """End the open action with the program."""
         if (action := self._open) is None:
             return
         result = as_result(action.call, action.told or Told())

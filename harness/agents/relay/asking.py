@@ -46,9 +46,7 @@ class Asker:
             try:
                 return self._models[aside].complete(messages, question.tools, parameters)
             except Rejected as error:
-                named = [
-                    k for k in _KNOBS if k in parameters and re.search(rf"\b{k}\b", str(error))
-                ]
+                named = [k for k in _KNOBS if k in parameters and _names(k, str(error))]
                 # "thinking" is also what a provider calls the blocks that it may refuse.
                 if not (self._adapts and named) or "block" in str(error):
                     raise
@@ -105,3 +103,8 @@ class Asker:
             self._warned.add(text)
             with self._machinery.tools.infrastructure():
                 self._machinery.trace.append(Message(role=RELAY_ROLE, text=text))
+
+
+def _names(knob: str, refusal: str) -> bool:
+    spelt = r"\w*effort|think\w*" if knob == "reasoning_effort" else knob
+    return re.search(rf"\b({spelt})\b", refusal) is not None

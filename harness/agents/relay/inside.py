@@ -42,8 +42,10 @@ def announce() -> None:
 class Jobs:
     """Which action each process comes from. The program's own have the number 0."""
 
-    def __init__(self, server: int) -> None:
-        self._server = server
+    def __init__(self, script: int) -> None:
+        """`script` is the shell that started the program. Orphans go to its parent."""
+        self._script = script
+        self._server = _processes()[script].parent
         self._owners: dict[tuple[int, bytes], int] = {}
         self._own = (__file__, os.path.realpath(os.environ["MEDSTAGE_PROGRAM"]))
 
@@ -59,7 +61,8 @@ class Jobs:
             for pid in (pid for pid in processes if processes[pid].parent == parent):
                 key = pid, processes[pid].started
                 new = inherited or (0 if finished else action)
-                owners[key] = self._owners.get(key, 0 if self._is_own(pid) else new)
+                own = self._script in (pid, parent) or self._is_own(pid)
+                owners[key] = self._owners.get(key, 0 if own else new)
                 pending.append((pid, owners[key]))
         self._owners = owners
         return sorted(set(owners.values()) - {0})
@@ -94,8 +97,8 @@ class Log:
         ]
 
 
-def watch(server: int) -> None:
-    jobs, log = Jobs(server), Log()
+def watch(script: int) -> None:
+    jobs, log = Jobs(script), Log()
     with post("/medstage/watch", b"{}") as connection, connection.makefile("rb") as questions:
         for line in questions:
             asked = json.loads(line)

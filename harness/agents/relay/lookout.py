@@ -30,19 +30,20 @@ class Lookout:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._line: socket.socket | None = None
+        self._dismissed = False
 
     def attach(self, connection: socket.socket) -> None:
         with self._changed:
-            self.close()
+            self._hang_up()
             self._line = connection
             self._line.settimeout(_PATIENCE_SECONDS)
             self._changed.notify_all()
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """Wait for it no more: it may have been killed with the program."""
         with self._changed:
-            if self._line is not None:
-                self._line.close()
-            self._line = None
+            self._dismissed = True
+            self._changed.notify_all()
 
     def live(self, action: int, finished: bool) -> tuple[int, ...]:
         """The actions that still have a process. New processes are `action`'s."""
@@ -52,16 +53,23 @@ class Lookout:
         """The commands whose end Codex has logged since the last call."""
         return self._ask([]).ended
 
+    def _hang_up(self) -> None:
+        if self._line is not None:
+            self._line.close()
+        self._line = None
+
     def _ask(self, question: list[int]) -> _Answer:
         with self._changed:
             for _ in range(3):
-                if not self._changed.wait_for(lambda: self._line, _PATIENCE_SECONDS):
+                self._changed.wait_for(lambda: self._line or self._dismissed, _PATIENCE_SECONDS)
+                if self._dismissed:
+                    return _Answer()
+                if self._line is None:
                     break
-                assert self._line is not None
                 try:
                     self._line.sendall(json.dumps(question).encode() + b"\n")
                     with self._line.makefile("rb") as answers:
                         return _Answer.model_validate_json(answers.readline(_MAX_ANSWER_BYTES))
                 except (OSError, ValueError):
-                    self.close()
+                    self._hang_up()
         raise InfraError("The relay lost sight of the program's processes. Run it again.", "relay")

@@ -63,6 +63,8 @@ class Relay:
         self._asides = 0
         self._refusal: InfraError | None = None
         self._undelivered: dict[str, Reply] = {}
+        self._acting = ""
+        """The conversation that was last handed a reply."""
         self._launched = time.monotonic()
 
     def answer(self, question: Question, gone: Callable[[], bool] = bool) -> Reply | None:
@@ -78,7 +80,7 @@ class Relay:
             self._meter.check_time()
             self._uses_tools |= bool(question.tools)
             aside = question.aside or (self._uses_tools and not question.tools)
-            if not aside and not self._manner.announces and self._manner.named:
+            if self._manner.named and not aside and _opening(question) != self._acting:
                 self._lock.wait_for(lambda: not self._actions.busy, _SIBLING_SECONDS)
             piece = None if aside else self._replies.next_piece(question.messages)
             piece = piece or self._reply_to(question, aside, gone)
@@ -117,10 +119,12 @@ class Relay:
 
     def finish(self, command: str, done: CommandResult) -> None:
         """Record how the program ended, and raise the Stop that ends the run."""
+        if done.exit_code:
+            self.lookout.dismiss()
         if self._calling:  # no retry of a call that the program no longer waits for
             self._ending(done)
         with self._lock:
-            if self._manner.announces and self._asked and done.ended_by is None:
+            if self._manner.announces and self._asked:
                 self._actions.read_log()
             self._record_rest(command, done)
             stop = self._ending(done)
@@ -151,6 +155,7 @@ class Relay:
         return None if gone() else self._replies.hand_out(self._undelivered.pop(key), messages)
 
     def _hand_out(self, piece: Reply, question: Question) -> None:
+        self._acting = _opening(question)
         offered = {tool["function"]["name"] for tool in question.tools}
         calls = [
             (
@@ -230,3 +235,8 @@ class Relay:
         outputs = self._machinery.tools.sandbox.spec.places.workspace / OUTPUTS
         meant_to_ask = self._asker is not None and not any(outputs.glob("*/*"))
         return meant_to_ask or done.exit_code in _CANNOT_START
+
+
+def _opening(question: Question) -> str:
+    """What tells one sub-agent's conversation from another's."""
+    return next((text_of(m["content"]) for m in question.messages if m["role"] == "user"), "")

@@ -26,6 +26,11 @@ ON_CLAUDE = {"model": "anthropic/claude-sonnet-4-5"}
 CODE_MODE = {"options": {"program_model": "gpt-6.3-astra"}}
 """Codex's default model gets one tool, which runs JavaScript."""
 PLAIN_TOOLS = {"options": {"program_model": "gpt-5.5"}}
+END_HELPER = (
+    "bash",
+    "kill $(grep -lP 'inside.py\\x00watch' /proc/[0-9]*/cmdline | cut -d/ -f3)",
+)
+"""As an agent may, when it clears up its processes. The sandbox shows no others."""
 PLAN = """# Plan
 - Input: each case folder under $DATA_DIR.
 - Method: use birch.
@@ -184,12 +189,15 @@ def test_claude_codes_sub_agent_and_compaction_distort_nothing(tmp_path):
 
 def test_claude_codes_effort_is_passed_on_and_its_background_job_followed(tmp_path):
     job = "until [ -e go ]; do sleep 0.1; done; exit 4"
-    script = following(call("Bash", command=job, run_in_background=True), ("bash", "touch go"))
+    go = ("bash", "touch go; sleep 0.5")
+    script = following(call("Bash", command=job, run_in_background=True), END_HELPER, go)
     played = run(tmp_path, "claude-code", script, {"options": {"args": ["--effort", "low"]}})
     first = played.provider.requests[0]
     assert (first.body["reasoning_effort"], first.body["max_tokens"]) == ("low", 8000)
     assert not {"WebFetch", "WebSearch"} & set(first.tools)
-    assert [action.result.exit_code for action in actions_of(played)] == [4, 0, None]
+    results = [action.result for action in actions_of(played)]
+    assert [result.exit_code for result in results] == [4, 0, 0, None]
+    assert (results[0].background, results[2].background) == ((1,), ())
 
 
 def test_a_setting_that_the_server_lacks_is_left_out_with_a_warning(tmp_path):
@@ -224,6 +232,11 @@ def test_a_program_that_does_not_start_is_not_scored(tmp_path):
     result = run(tmp_path, "claude-code", [], {"options": {"args": ["--no-such"]}}).result
     assert (result.scores, result.cause, result.actions) == (None, "launch", ())
     assert "--no-such" in result.reason
+
+
+def test_a_context_too_small_for_claude_code_is_refused(tmp_path):
+    with pytest.raises(UserError, match="needs a context of 50,000 tokens"):
+        run(tmp_path, "claude-code", [], {"context_window": 32_768})
 
 
 def test_a_program_goes_on_from_a_later_stage(tmp_path):
