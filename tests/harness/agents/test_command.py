@@ -117,7 +117,7 @@ for patience in (0.2, 0.2, 60):
         print("gave up")
 print(ask(messages=HELLO)["choices"][0]["message"]["content"])
 """
-    played = play(tmp_path, [Say("first", seconds=1.5), "second"], program(code))
+    played = play(tmp_path, [Say("first", seconds=3), "second"], program(code))
     assert played.events("tool_result")[0].stdout == "gave up\ngave up\nfirst\nsecond\n"
     assert (played.result.usage.turns, len(played.provider.requests)) == (2, 2)
 

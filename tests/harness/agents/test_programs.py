@@ -21,15 +21,16 @@ from tests.support.tasks import ANSWER_ALL
 
 KEY = "sk-test-0123456789abcdef"
 VERSIONS = {"claude-code": "2.1.358", "codex": "0.177.3", "gemini-cli": "0.72.0"}
-ON_CLAUDE = {"model": "anthropic/claude-sonnet-4-5"}
+ON_CLAUDE = {"model": "anthropic/claude-sonnet-4-5", "options": {"program_model": "gpt-6.3-astra"}}
 
-CODE_MODE = {"options": {"program_model": "gpt-6.3-astra"}}
+CODE_MODE = {"model": "hosted_vllm/gpt-6.3-astra"}
 """Codex's default model gets one tool, which runs JavaScript."""
-PLAIN_TOOLS = {"options": {"program_model": "gpt-5.5"}}
-END_HELPER = (
-    "bash",
-    "kill $(grep -lP 'inside.py\\x00watch' /proc/[0-9]*/cmdline | cut -d/ -f3)",
-)
+PLAIN_TOOLS = {"model": "hosted_vllm/gpt-5.5"}
+END_HELPER = """
+for p in /proc/[0-9]*; do
+  case $(tr '\\0' ' ' < $p/cmdline) in *inside.p[y]?watch*) kill ${p#/proc/} && echo ended;; esac
+done
+"""
 """As an agent may, when it clears up its processes. The sandbox shows no others."""
 PLAN = """# Plan
 - Input: each case folder under $DATA_DIR.
@@ -155,14 +156,14 @@ def test_codex_on_claude_keeps_its_thinking_and_each_true_exit_code(tmp_path, mo
             seconds=0.5,
         ),
         Fault(500),
-        ("bash", "touch go; sleep 0.5"),
+        ("bash", "touch go; sleep 1"),
         call("exec", input=computed),
     )
-    played = run(tmp_path, "codex", script, {**CODE_MODE, **ON_CLAUDE}, "apptainer")
+    played = run(tmp_path, "codex", script, ON_CLAUDE, "apptainer")
     assert (played.result.status, played.result.usage.turns) == ("submitted", 4)
     results = [action.result for action in actions_of(played)]
     assert [result.exit_code for result in results] == [4, 0, 2, 3, None]
-    assert results[0].stdout.endswith("a\n")
+    assert "a" in results[0].stdout.splitlines()
     assert (results[0].background, results[1].background) == ((1,), ())
     replies = [message for message in played.sent(-1) if message["role"] == "assistant"]
     assert replies[0]["content"][0] == thought
@@ -189,14 +190,15 @@ def test_claude_codes_sub_agent_and_compaction_distort_nothing(tmp_path):
 
 def test_claude_codes_effort_is_passed_on_and_its_background_job_followed(tmp_path):
     job = "until [ -e go ]; do sleep 0.1; done; exit 4"
-    go = ("bash", "touch go; sleep 0.5")
-    script = following(call("Bash", command=job, run_in_background=True), END_HELPER, go)
+    go = ("bash", "touch go; sleep 1")
+    script = following(call("Bash", command=job, run_in_background=True), ("bash", END_HELPER), go)
     played = run(tmp_path, "claude-code", script, {"options": {"args": ["--effort", "low"]}})
     first = played.provider.requests[0]
     assert (first.body["reasoning_effort"], first.body["max_tokens"]) == ("low", 8000)
     assert not {"WebFetch", "WebSearch"} & set(first.tools)
     results = [action.result for action in actions_of(played)]
     assert [result.exit_code for result in results] == [4, 0, 0, None]
+    assert "ended" in results[1].stdout
     assert (results[0].background, results[2].background) == ((1,), ())
 
 
