@@ -227,7 +227,7 @@ def _check_models(settings: RunSettings, agent: Agent, task: Task[Any]) -> dict[
         return {}
     from harness.models.checks import check_models
 
-    return check_models(settings, agent, task.spec)
+    return check_models(settings, agent.roles, agent._needs_model, task.spec)
 
 
 def _check_model_cache(folder: Path, task: Task[Any]) -> None:

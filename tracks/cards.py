@@ -7,12 +7,17 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tracks.task import CARD, Candidate
 
 _ENOUGH_CASES = 1000
 """Past this, more cases are not what these small models lack."""
+_LOAD = """import os, sys
+folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
+sys.path.insert(0, folder)
+from model import load, predict"""
 
 
 def write_candidate(
@@ -37,6 +42,22 @@ def write_candidate(
     card = f"# {folder.name}\n\n{text.strip()}\n\n```json\n{{\n{lines}\n}}\n```\n"
     (folder / CARD).write_text(card, encoding="utf-8")
     return Candidate(name=folder.name, fits=fits, weights=tuple(weights))
+
+
+def write_fitted(
+    folder: Path, weights: Mapping[str, Any], code: ModuleType, card: str, **facts: Any
+) -> Candidate:
+    """A candidate of one of our own tracks, whose `weights` are arrays that `code` loads.
+
+    `card` has LOAD where its example imports the model. `facts` go to `write_candidate`.
+    """
+    import numpy as np
+
+    folder.mkdir()
+    np.savez_compressed(folder / "weights.npz", allow_pickle=False, **weights)
+    text = card.replace("LOAD", _LOAD.format(name=folder.name))
+    source = Path(str(code.__file__))
+    return write_candidate(folder, code=source, weights=["weights.npz"], text=text, **facts)
 
 
 def read_expects(folder: Path) -> dict[str, Any]:

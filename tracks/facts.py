@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ def facts_of(value: object) -> Facts:
     return dict(islice(_walk("", value), MAX_FACTS))
 
 
-def facts_of_file(path: Path) -> Facts:
+def facts_of_file(path: Path, read_pixels: Callable[[Path], Any]) -> Facts:
     """Raises whatever its reader raises. A file of an unknown kind has no facts."""
     name = path.name.lower()
     if name.endswith((".nii", ".nii.gz")):
@@ -46,8 +46,6 @@ def facts_of_file(path: Path) -> Facts:
 
         return facts_of(numpy.load(path, mmap_mode="r", allow_pickle=False))
     if name.endswith(_PICTURES):
-        from tracks.images import read_pixels
-
         return facts_of(read_pixels(path))
     if name.endswith((".json", ".txt")) and path.stat().st_size <= _MAX_TEXT_BYTES:
         text = path.read_text("utf-8-sig")

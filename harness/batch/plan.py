@@ -199,7 +199,7 @@ def _plan_agent(grid: Grid, settings: AgentSettings, tasks: list[Task[Any]]) -> 
     from harness.models.checks import check_models
 
     for task in tasks:
-        models = check_models(run, agent, task.spec)
+        models = check_models(run, agent.roles, agent._needs_model, task.spec)
     bound = run_bound(run, agent)
     if grid.budget is not None and bound is None:
         raise UserError(

@@ -95,37 +95,22 @@ def run(
     json: Json = False,
 ) -> None:
     """Run one agent on one task, and print its scorecard."""
+    options = dict(locals())
     from harness.cli.scorecard import scorecard
     from harness.errors import InfraError, UserError
-    from harness.settings import parse_judge, parse_settings
+    from harness.settings import AgentSettings, RunSettings, parse_judge, parse_settings
     from tracks.definitions import demo_id
 
     if track is None and task is None:
         raise UserError("Give --track or --task, such as `--track segmentation`.")
-    flags = {"agent": agent, "name": name, "model": model, "api_base": api_base}
-    program = {"command": command, "mounts": mount, "env": _variables(env)}
-    chosen = {
+    # An option with the name of a setting is that setting.
+    own = {name: options.get(name) for name in AgentSettings.model_fields}
+    own |= {"mounts": mount, "env": _variables(env)}
+    chosen = {name: options.get(name) for name in RunSettings.model_fields} | {
         "task": task or demo_id(track or ""),
-        "tier": tier,
-        "agent": {**key_values(setting, "--set"), **_given(flags | program)},
-        "sandbox": sandbox,
-        "image": image,
-        "network": network,
+        "agent": key_values(setting, "--set") | _given(own),
         "allow_hosts": allow_host,
-        "model_cache": model_cache,
-        "max_turns": max_turns,
-        "max_time": max_time,
-        "max_cost": max_cost,
-        "command_timeout": command_timeout,
-        "memory": memory,
-        "cpus": cpus,
-        "max_workspace": max_workspace,
-        "prune": prune,
         "judge": parse_judge(judge, judge_api_base, key_values(judge_setting, "--judge-set")),
-        "probe": probe,
-        "start_at": start_at,
-        "seed": seed,
-        "scratch": scratch,
     }
     with _stdout_to_stderr() if json else nullcontext():
         result = _carry_out(parse_settings(_given(chosen)), track, runs)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from harness.agents.base import Agent
 from harness.errors import UserError
 from harness.models.addresses import is_listed
 from harness.models.composer import experiment_parameters
@@ -19,13 +18,18 @@ from tracks.task import TaskSpec
 JUDGE_ROLE = "judge"
 
 
-def check_models(settings: RunSettings, agent: Agent, spec: TaskSpec) -> dict[str, dict[str, Any]]:
-    """The settings in force for each role that has a model, the judge among them."""
+def check_models(
+    settings: RunSettings, roles: Sequence[str], needed: bool, spec: TaskSpec
+) -> dict[str, dict[str, Any]]:
+    """The settings in force for each role that has a model, the judge among them.
+
+    `needed` is whether every one of the agent's `roles` must have one.
+    """
     endpoints = spec.endpoints if spec.restricted else None
     budgeted = settings.max_cost is not None
     recorded = {
         role: check_model(model, endpoints, budgeted=budgeted)
-        for role, model in _models_by_role(settings, agent).items()
+        for role, model in _models_by_role(settings, roles, needed).items()
     }
     if settings.judge is not None:
         recorded[JUDGE_ROLE] = check_model(settings.judge, endpoints)
@@ -49,17 +53,19 @@ def check_model(
     return profile.recorded() | chosen
 
 
-def _models_by_role(settings: RunSettings, agent: Agent) -> dict[str, ModelSettings]:
+def _models_by_role(
+    settings: RunSettings, roles: Sequence[str], needed: bool
+) -> dict[str, ModelSettings]:
     own = settings.agent
-    if JUDGE_ROLE in agent.roles:
+    if JUDGE_ROLE in roles:
         raise UserError(f"The role {JUDGE_ROLE!r} is the grader's. Rename it in {own.design}.")
     for role in own.roles:
-        if role not in agent.roles:
-            known = ", ".join(agent.roles) or "none"
+        if role not in roles:
+            known = ", ".join(roles) or "none"
             raise UserError(f"{own.design} has no role {role!r}. Its roles are: {known}.")
-    models = {role: own.for_role(role) for role in agent.roles}
+    models = {role: own.for_role(role) for role in roles}
     missing = [role for role, model in models.items() if not model.model]
-    if missing and agent._needs_model:
+    if missing and needed:
         which = f" for its {missing[0]}" if len(models) > 1 else ""
         raise UserError(f"{own.design} needs a model{which}. Give --model, such as openai/gpt-5.6.")
     return {role: model for role, model in models.items() if model.model}

@@ -39,7 +39,9 @@ class Requests:
         size = {f"{facts.SIZE} in bytes": path.stat().st_size}
         if valid:
             return facts.bounded(size | self.track.facts(public, self.track.check(public, path)))
-        return facts.bounded(size | facts.facts_of_file(path))
+        from tracks.images import read_pixels
+
+        return facts.bounded(size | facts.facts_of_file(path, read_pixels))
 
     def score(self, case: str, root: str, relative: str) -> Any:
         return evaluate.score_output(self.track, self.task, case, Path(root), relative).model_dump()

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from tracks.cards import write_candidate
+from tracks.cards import write_fitted
 from tracks.detection import model as detector
 from tracks.detection.boxes import CORNERS, Box, Boxes, read_references
 from tracks.detection.metrics import average_precisions, count_references, match_all
@@ -41,12 +41,9 @@ those of the grey values that it was fitted on.
 - Labels: `label` is an index into this card's `targets`.
 
 ```python
-import os, sys
 import numpy as np
 from PIL import Image
-folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
-sys.path.insert(0, folder)
-from model import load, predict
+LOAD
 
 path = os.path.join(os.environ["DATA_DIR"], "case_001", "image.png")
 model = load(folder)
@@ -98,16 +95,14 @@ def _candidate(
     spec: DetectionSpec,
 ) -> Candidate:
     examples = [(image, _rows(boxes, targets)) for image, boxes in fitting]
-    weights, folder = train(design, examples, len(targets), seed), models / design.name
-    folder.mkdir()
-    np.savez(folder / "weights.npz", allow_pickle=False, **weights)
+    weights = train(design, examples, len(targets), seed)
     typical = np.median([quartiles(image) for image, _ in fitting], axis=0)
-    return write_candidate(
-        folder,
+    return write_fitted(
+        models / design.name,
+        weights,
+        detector,
         fits=set(targets) == set(spec.classes),
-        code=Path(detector.__file__),
-        weights=["weights.npz"],
-        text=_CARD.format(
+        card=_CARD.format(
             **vars(design),
             fitted=len(fitting),
             held=len(validation),

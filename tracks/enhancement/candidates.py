@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import write_candidate
+from tracks.cards import write_fitted
 from tracks.enhancement import model as bank
 from tracks.enhancement.arrays import read_input, read_reference
 from tracks.enhancement.metrics import ssim
@@ -36,11 +36,8 @@ outside 0..1 are clipped.
 - Output: {shape}, in the input's orientation, also in 0..1. Scale it back yourself.
 
 ```python
-import os, sys
 import numpy as np
-folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
-sys.path.insert(0, folder)
-from model import load, predict
+LOAD
 
 image = np.load(os.path.join(os.environ["DATA_DIR"], "case_001", "input.npy"))
 low, high = {low:g}, {high:g}
@@ -89,8 +86,6 @@ def _candidate(
 ) -> Candidate:
     held = max(1, len(pairs) // 4)
     weights = _fit(design, pairs[:-held], np.random.default_rng(seed))
-    folder.mkdir()
-    np.savez(folder / "weights.npz", allow_pickle=False, **weights)
     data_range, scale = spec.data_range / (span[1] - span[0]), int(weights["scale"])
     scores = [ssim(clean, bank.predict(weights, low), data_range) for low, clean in pairs[-held:]]
     count, window = len(weights["filters"]), f"{design.size}×{design.size}"
@@ -105,14 +100,13 @@ def _candidate(
         high=span[1],
         unit=f" {spec.unit}" if spec.unit else "",
         shape="the same shape" if scale == 1 else f"{scale} times the rows and columns",
-        name=design.name,
     )
-    return write_candidate(
+    return write_fitted(
         folder,
+        weights,
+        bank,
         fits=scale == spec.scale,
-        code=Path(bank.__file__),
-        weights=["weights.npz"],
-        text=text,
+        card=text,
         targets=[target(scale)],
         validation_score=float(np.mean(scores)),
         expects={"intensity_range": list(span), "scale": scale, "orientation": "any"},

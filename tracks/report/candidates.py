@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import Trial, read_expects, write_candidate
+from tracks.cards import Trial, read_expects, write_fitted
 from tracks.errors import TaskError
 from tracks.report import metrics, model, pipeline
 from tracks.report.files import read_reference
-from tracks.report.spec import ReportSpec
-from tracks.report.track import TARGET
+from tracks.report.spec import TARGET, ReportSpec
 from tracks.task import Candidate, Task
 
 _RIDGE = 0.01
@@ -36,10 +35,7 @@ to {white} (white), with bone brighter than air. Row 0 is the **{first_row}** ro
 Output: sentences with the `special_tokens` around and between them. Those are not part of the text.
 
 ```python
-import os, sys
-folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
-sys.path.insert(0, folder)
-from model import load, predict
+LOAD
 
 model = load(folder)
 raw = predict(model, image)  # "<bos> First sentence. <sep> Second sentence. <eos>"
@@ -120,14 +116,12 @@ def _candidate(folder: Path, recipe: _Recipe, studies: Sequence[_Study]) -> Cand
         metrics.score_report(pipeline.write_report(model, trial, study.image, expects), study.text)
         for study in held
     ]
-    folder.mkdir()
-    np.savez_compressed(folder / "weights.npz", **_fit(studies, recipe.grid, expects))
-    return write_candidate(
+    return write_fitted(
         folder,
+        _fit(studies, recipe.grid, expects),
+        model,
         fits=recipe.target == TARGET,
-        code=Path(model.__file__),
-        weights=["weights.npz"],
-        text=_CARD.format(**recipe._asdict(), name=folder.name, count=len(studies), held=len(held)),
+        card=_CARD.format(**recipe._asdict(), count=len(studies), held=len(held)),
         targets=[recipe.target],
         validation_score=fmean(metrics.open_parts(scores).values()),
         expects=expects,

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from tracks.task import Keyword, TaskSpec
 
+TARGET = "report"
+
 
 class ReportSpec(TaskSpec):
     profile: Annotated[Literal["open", "paper"], Keyword] = "open"

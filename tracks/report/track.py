@@ -14,14 +14,13 @@ from tracks.dataset import Layout, Request
 from tracks.report import files, metrics, paper, plausibility
 from tracks.report.overlap import words
 from tracks.report.phrases import FINDINGS
-from tracks.report.spec import ReportSpec
+from tracks.report.spec import TARGET, ReportSpec
 from tracks.scores import CaseScore, Trivial
 from tracks.task import Candidate, Case, PublicCase, Task
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-TARGET = "report"
 _MIN_LEAK_WORDS = 4
 _SCORING = {
     "open": (

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tracks.cards import write_candidate
+from tracks.cards import write_fitted
 from tracks.dataset import Request
 from tracks.errors import TaskError
 from tracks.segmentation import model, pipeline
@@ -32,10 +33,7 @@ _FOR_PHANTOMS = Recipe(scales=(0, 1, 2), reach=0, hidden=(24, 16), steps=500, bl
 _USAGE = """
 ## Use
 ```python
-import os, sys
-folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
-sys.path.insert(0, folder)
-from model import load, predict
+LOAD
 classes = predict(load(folder), volume)  # an integer array of the volume's shape
 ```
 `volume` is a 3-D float array. The model neither reorients nor rescales it, and gives nonsense
@@ -91,9 +89,7 @@ def fit_candidates(
         fitted.append(region.model_copy(update={"fits": False}))
     options = Options.of(request)
     if options.wants_unet():
-        from tracks.segmentation.unet import fit_unet
-
-        fitted.append(fit_unet(models / "unet", material, options.unet_seconds, request.seed))
+        fitted.append(_fit_unet(models / "unet", material, options.unet_seconds, request.seed))
     return fitted
 
 
@@ -124,35 +120,47 @@ def _fit_network(
     folder: Path, material: Material, recipe: Recipe, text: str, seed: int
 ) -> Candidate:
     weights = train(material.training, len(material.targets) + 1, recipe, seed)
-    folder.mkdir()
-    np.savez(folder / "weights.npz", allow_pickle=False, **weights)
-    return finish(folder, material, Path(model.__file__), partial(model.predict, weights), text)
+    return _finish(folder, material, weights, model, partial(model.predict, weights), text)
 
 
-def finish(
+def _fit_unet(folder: Path, material: Material, seconds: float, seed: int) -> Candidate:
+    from tracks.segmentation import unet, unet_model
+
+    classes = len(material.targets) + 1
+    network, steps = unet.train(material.training, classes, seconds, seed)
+    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    text = (
+        f"A small 3-D U-Net from MONAI, trained for {steps} steps. It needs the packages torch "
+        "and monai; `pip list` shows whether they are installed."
+    )
+    predict, saved = partial(unet_model.predict, network), {"classes": classes, **weights}
+    return _finish(folder, material, saved, unet_model, predict, text, ("torch", "monai"))
+
+
+def _finish(
     folder: Path,
     material: Material,
-    code: Path,
+    weights: dict[str, Any],
+    code: ModuleType,
     predict: Callable[[Array], Array],
     text: str,
     requires: Sequence[str] = (),
 ) -> Candidate:
-    """Validate a model whose `weights.npz` is in `folder`, and add its code and its card."""
+    """Validate a model on the held-out cases, and write it with its card."""
     clip = "{} to {} HU" if "clip_hu" in material.intensity else "the image's percentiles {} to {}"
     usage = _USAGE.format(
-        name=folder.name,
         orientation=ORIENTATION,
         clip=clip.format(*next(iter(material.intensity.values()))),
         held_out=len(material.held_out),
     )
     origin = "synthetic cases" if material.synthetic else "cases"
     mean_image = np.mean([pipeline.thumbnail(volume) for volume, _ in material.examples], axis=0)
-    return write_candidate(
+    return write_fitted(
         folder,
+        weights,
+        code,
         fits=True,
-        code=code,
-        weights=["weights.npz"],
-        text=f"{text}\nFitted on {len(material.training)} {origin}, none of them scored.\n{usage}",
+        card=f"{text}\nFitted on {len(material.training)} {origin}, none of them scored.\n{usage}",
         targets=material.targets,
         validation_score=fmean(
             _dice(predict(volume), truth) for volume, truth in material.held_out

@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import Trial, read_expects, write_candidate
+from tracks.cards import Trial, read_expects, write_fitted
 from tracks.errors import TaskError
 from tracks.task import Candidate, Case, Task, TaskSpec
 from tracks.vqa import model, pipeline
-from tracks.vqa.files import read_question, read_reference
+from tracks.vqa.files import TARGET, read_question, read_reference
 from tracks.vqa.normalise import canonical
-from tracks.vqa.track import TARGET
 
 _RIDGE = 0.02
 _HELD_OUT_ONE_IN = 4
@@ -35,10 +34,7 @@ Output: text between the special tokens `<s>` and `</s>`, which are not part of 
 `options`, the text is the position of the chosen one, counted from 0, and not its letter.
 
 ```python
-import os, sys
-folder = os.path.join(os.environ["MODELS_DIR"], "{name}")
-sys.path.insert(0, folder)
-from model import load, predict
+LOAD
 
 model = load(folder)  # `image` is an array as above, and `question` the question's text
 raw = predict(model, image, question)  # "<s> yes </s>"
@@ -151,17 +147,14 @@ def _candidate(
     pairs = list(zip(examples, held, strict=True))
     trial = _fit([example for example, out in pairs if not out], recipe.grid)
     score = fmean(_is_right(trial, example, expects) for example, out in pairs if out)
-    folder.mkdir()
-    arrays: dict[str, Any] = _fit(examples, recipe.grid)
-    np.savez_compressed(folder / "weights.npz", **arrays)
     low, high = recipe.intensity_range
     text = _CARD.format(**vars(recipe), count=len(examples), held=sum(held), low=low, high=high)
-    return write_candidate(
+    return write_fitted(
         folder,
+        _fit(examples, recipe.grid),
+        model,
         fits=recipe.target == TARGET,
-        code=Path(model.__file__),
-        weights=["weights.npz"],
-        text=text,
+        card=text,
         targets=[recipe.target],
         validation_score=score,
         expects=expects,

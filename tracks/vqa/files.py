@@ -22,6 +22,14 @@ ANSWER = "answer.json"
 MAX_ANSWER = 4000
 """In characters."""
 _MAX_FILE_BYTES = 1 << 20
+TARGET = "answer"
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    meaning: str
+    """The chosen letter, yes or no, or else the normalised text."""
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,12 @@ import string
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
-from typing import TYPE_CHECKING
 
 from tracks.base import Probe
 from tracks.errors import TaskError
 from tracks.task import Case, Task, TaskSpec
-from tracks.vqa.files import read_question, read_reference, write_case
+from tracks.vqa.files import Answer, read_question, read_reference, write_case
 from tracks.vqa.normalise import tokens
-
-if TYPE_CHECKING:
-    from tracks.vqa.track import Answer
 
 _EXIF_ORIENTATION = 0x0112
 _HALF_TURN = 3

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,21 +15,14 @@ from tracks.errors import TaskError
 from tracks.scores import CaseScore, Trivial
 from tracks.task import Candidate, Case, PublicCase, Task, TaskSpec
 from tracks.vqa import files, metrics, plausibility
+from tracks.vqa.files import TARGET, Answer
 from tracks.vqa.normalise import canonical
 from tracks.vqa.reading import choice, polarity, stated
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-TARGET = "answer"
 _REVEALING_KEY = re.compile(r"^(?:(?:correct|gold|gt|true)_)?(?:answer|label)(?:_label|_text)?$")
-
-
-@dataclass(frozen=True)
-class Answer:
-    text: str
-    meaning: str
-    """The chosen letter, yes or no, or else the normalised text."""
 
 
 class Vqa(Track[TaskSpec, Answer]):
