@@ -195,7 +195,7 @@ class Actions:
             call = call.model_copy(update=said)
         with self._tools.infrastructure():
             if self._lookout is not None and not self.any:
-                self._lookout.live(0, finished=True)
+                self._lookout.jobs(0, finished=True)
                 self._tools.forget_events()
             self._open, self.any = _Action(self._tools.begin(call), ids), True
         return self._open
@@ -209,7 +209,8 @@ class Actions:
         result = as_result(action.call, told)
         if action.recorded is not None:
             kept = {
-                name: getattr(action.recorded, name) for name in ("action", "background", "hosts")
+                name: getattr(action.recorded, name)
+                for name in ("action", "background", "busy", "hosts")
             }
             seconds = round(time.monotonic() - action.started, 3)
             with self._tools.infrastructure():
@@ -221,11 +222,11 @@ class Actions:
         self._open = None
         finished = action.told is not None and not action.told.running
         with self._tools.infrastructure():
-            live = self._lookout and self._lookout.live(action.call.action or 0, finished)
+            jobs = self._lookout.jobs(action.call.action or 0, finished) if self._lookout else {}
             hosts = [HostUse(**vars(host)) for host in self._tools.sandbox.take_hosts()]
             seen = {
                 "seconds": result.seconds or round(time.monotonic() - action.started, 3),
-                "background": live or (),
+                **jobs,
                 "hosts": (*result.hosts, *hosts),
             }
             action.recorded = result.model_copy(update=seen | {"action": action.call.action})

@@ -47,6 +47,7 @@ class Jobs:
         self._script = script
         self._server = _processes()[script].parent
         self._owners: dict[tuple[int, bytes], int] = {}
+        self._traffic: dict[int, dict[int, bytes]] = {}
         self._own = (__file__, os.path.realpath(os.environ["MEDSTAGE_PROGRAM"]))
 
     def live(self, action: int, finished: bool) -> list[int]:
@@ -66,6 +67,15 @@ class Jobs:
                 pending.append((pid, owners[key]))
         self._owners = owners
         return sorted(set(owners.values()) - {0})
+
+    def busy(self) -> list[int]:
+        """The actions alive at the last call that have read, written, forked or ended since."""
+        before, self._traffic = self._traffic, {}
+        for (pid, _), action in self._owners.items():
+            if action:
+                self._traffic.setdefault(action, {})[pid] = _counters(pid)
+        # A process whose counters cannot be read may have done anything.
+        return [n for n, io in before.items() if io != self._traffic.get(n) or b"" in io.values()]
 
     def _is_own(self, pid: int) -> bool:
         with contextlib.suppress(OSError):
@@ -102,7 +112,11 @@ def watch(script: int) -> None:
     with post("/medstage/watch", b"{}") as connection, connection.makefile("rb") as questions:
         for line in questions:
             asked = json.loads(line)
-            answer = {"live": jobs.live(*asked)} if asked else {"ended": log.ended()}
+            answer: dict[str, Any]
+            if asked:
+                answer = {"background": jobs.live(*asked), "busy": jobs.busy()}
+            else:
+                answer = {"ended": log.ended()}
             connection.sendall(json.dumps(answer).encode() + b"\n")
 
 
@@ -115,6 +129,12 @@ def _processes() -> dict[int, Process]:
             if fields[0] != b"Z":
                 found[pid] = Process(int(fields[1]), fields[19])
     return found
+
+
+def _counters(pid: int) -> bytes:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/io").read_bytes()
+    return b""
 
 
 def _cut(text: str) -> str:

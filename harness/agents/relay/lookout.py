@@ -20,7 +20,8 @@ class Ended(Stored):
 
 
 class _Answer(Stored):
-    live: tuple[int, ...] = ()
+    background: tuple[int, ...] = ()
+    busy: tuple[int, ...] | None = None
     ended: tuple[Ended, ...] = ()
 
 
@@ -45,9 +46,9 @@ class Lookout:
             self._dismissed = True
             self._changed.notify_all()
 
-    def live(self, action: int, finished: bool) -> tuple[int, ...]:
-        """The actions that still have a process. New processes are `action`'s."""
-        return self._ask([action, finished]).live
+    def jobs(self, action: int, finished: bool) -> dict[str, object]:
+        """A result's `background` and `busy`. New processes are `action`'s."""
+        return self._ask([action, finished]).model_dump(exclude={"ended"})
 
     def ended(self) -> tuple[Ended, ...]:
         """The commands whose end Codex has logged since the last call."""

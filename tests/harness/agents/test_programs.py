@@ -165,6 +165,7 @@ def test_codex_on_claude_keeps_its_thinking_and_each_true_exit_code(tmp_path, mo
     assert [result.exit_code for result in results] == [4, 0, 2, 3, None]
     assert "a" in results[0].stdout.splitlines()
     assert (results[0].background, results[1].background) == ((1,), ())
+    assert [result.busy for result in results[:3]] == [(), (1,), ()]
     replies = [message for message in played.sent(-1) if message["role"] == "assistant"]
     assert replies[0]["content"][0] == thought
 
