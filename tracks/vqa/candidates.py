@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracks.answers.normalise import canonical
 from tracks.cards import Trial, read_expects, write_fitted
 from tracks.errors import TaskError
 from tracks.task import Candidate, Case, Task, TaskSpec
 from tracks.vqa import model, pipeline
 from tracks.vqa.files import TARGET, read_question, read_reference
-from tracks.vqa.normalise import canonical
 
 _RIDGE = 0.02
 _HELD_OUT_ONE_IN = 4

@@ -12,10 +12,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from tracks.answers.normalise import canonical
+from tracks.answers.reading import exact_choice, wordings
 from tracks.errors import InvalidOutput, TaskError
 from tracks.text import decode, fold_keys, parse_json, read_text, without_colour
-from tracks.vqa.normalise import canonical
-from tracks.vqa.reading import exact_choice, stated
 
 QUESTION = "question.json"
 ANSWER = "answer.json"
@@ -114,9 +114,10 @@ def read_question(public: Path) -> Question:
 
 def reference_letter(answer: str, options: Mapping[str, str]) -> str:
     """The option that a reference names. Raises ValueError if it names none."""
-    letter = exact_choice(answer, options) or exact_choice(stated(answer), options)
+    whole = wordings(answer)[-1]
+    letter = exact_choice(answer, options) or exact_choice(whole, options)
     # An answer's lenient reading would take `Hemophilia A`, misspelt for option C, as option A.
-    labelled = re.fullmatch(r"\(?(?:option )?(\w+)\b[ .:)–-]*(.*)", stated(answer), re.I | re.S)
+    labelled = re.fullmatch(r"\(?(?:option )?(\w+)\b[ .:)–-]*(.*)", whole, re.I | re.S)
     if letter is None and labelled and (key := exact_choice(labelled[1], options)):
         letter = key if canonical(labelled[2]) in ("", canonical(options[key])) else None
     if letter is None:

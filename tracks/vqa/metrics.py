@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from tracks.answers.normalise import canonical, token_f1
+from tracks.answers.reading import choice, polarity, reference_polarity, stated, wordings
 from tracks.scores import CaseScore
 from tracks.vqa.files import Question, Reference
-from tracks.vqa.normalise import canonical, token_f1
-from tracks.vqa.reading import choice, polarity, reference_polarity, stated
 
 
 def score_answer(question: Question, reference: Reference, answer: str | None) -> CaseScore:
@@ -24,7 +24,7 @@ def score_answer(question: Question, reference: Reference, answer: str | None) -
     elif polar:
         correct = polarity(answer, question.text) == polar or canonical(answer) == wanted
     else:
-        correct = wanted in (canonical(answer), canonical(stated(answer)))
+        correct = wanted in map(canonical, (answer, *wordings(answer)))
         overlap = token_f1(stated(answer), reference.answer)
     closed = bool(question.options or polar) if reference.closed is None else reference.closed
     metrics = {

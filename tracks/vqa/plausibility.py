@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
+from tracks.answers.normalise import canonical, words
+from tracks.answers.reading import asks_yes_or_no, choice, polarity, stated
 from tracks.scores import Trivial
 from tracks.text import has_special_tokens
 from tracks.vqa.files import Question
-from tracks.vqa.normalise import canonical, words
-from tracks.vqa.reading import asks_yes_or_no, choice, polarity, stated
 
 MAX_WORDS = 60
 _PLACEHOLDER = re.compile(

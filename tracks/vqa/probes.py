@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
+from tracks.answers.normalise import tokens
 from tracks.base import Probe
 from tracks.errors import TaskError
 from tracks.task import Case, Task, TaskSpec
 from tracks.vqa.files import Answer, read_question, read_reference, write_case
-from tracks.vqa.normalise import tokens
 
 _EXIF_ORIENTATION = 0x0112
 _HALF_TURN = 3

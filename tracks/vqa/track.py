@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tracks.answers.normalise import canonical
+from tracks.answers.reading import PROFILE, choice, polarity, stated
 from tracks.base import Briefing, Probe, SelfCheck, Track
 from tracks.cards import Trial
 from tracks.dataset import Layout, Request
@@ -16,8 +18,6 @@ from tracks.scores import CaseScore, Trivial
 from tracks.task import Candidate, Case, PublicCase, Task, TaskSpec
 from tracks.vqa import files, metrics, plausibility
 from tracks.vqa.files import TARGET, Answer
-from tracks.vqa.normalise import canonical
-from tracks.vqa.reading import choice, polarity, stated
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -76,6 +76,9 @@ class Vqa(Track[TaskSpec, Answer]):
 
     def digest(self, output: Answer) -> str:
         return hashlib.sha256(output.meaning.encode()).hexdigest()[:16]
+
+    def profile(self, spec: TaskSpec) -> str:
+        return PROFILE
 
     def ensure_scorable(self, task: Task[TaskSpec]) -> None:
         for case in task.cases():

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracks.answers.normalise import token_f1
+from tracks.answers.reading import choice
 from tracks.vqa.files import Question, Reference
 from tracks.vqa.metrics import score_answer
-from tracks.vqa.normalise import token_f1
-from tracks.vqa.reading import choice
 
 OPTIONS = {"A": "Cyst", "B": "E. coli abscess", "C": "Mass", "D": "Hepatitis B", "E": "Normal"}
 
@@ -73,6 +73,23 @@ def score(answer, reference, question="Is there a pleural effusion?"):
         ("<think>Is the answer: no? The angle is blunt.</think>\n<answer>Yes</answer>", "yes"),
         ("It could be the spleen.</think> liver", "liver"),
         ("**Answer:** liver\n**Explanation:** it is large", "liver"),
+        ("The final answer is $\\boxed{\\text{liver}}$", "liver"),
+        ("Final Answer: The final answer is $\\boxed{2.5}$ cm. I hope it is correct.", "2.5 cm"),
+        ("\\[ \\boxed{2.5\\,\\mathrm{cm}} \\]", "2.5 cm"),
+        ("<answer><|begin_of_box|>Yes<|end_of_box|></answer>", "yes"),
+        ('```json\n{"reasoning": "no fluid, yes", "answer": "no"}\n```', "no"),
+        ("liver<|im_end|>", "liver"),
+        ("Answer: spleen\nOn a second look it lies on the right.\nANSWER: liver", "liver"),
+        ("Answer: no\nOn a second look the angle is blunt.\nAnswer: yes", "yes"),
+        ("The answer is liver.\nWhy the others fail:\nSpleen: too small.", "liver"),
+        ("The answer is the liver because it lies on the right", "liver"),
+        ("Answer: liver. This answer is based on its size.", "liver"),
+        ("Answer: liver\nThe answer is clear from the size of the organ.", "liver"),
+        ("### Final Answer\nE. coli\n\nIt is the commonest cause.", "E. coli"),
+        ("Liver. It is enlarged.", "liver"),
+        ("Answer: No.\nA blunt angle would have meant yes.", "no"),
+        ("Yes. I cannot determine its size.", "yes"),
+        ("The angle is blunt.\n\nYes", "yes"),
     ],
 )
 def test_the_same_answer_matches(answer, reference):
@@ -145,6 +162,19 @@ def test_the_same_answer_matches(answer, reference):
         ("2*3 cm", "23 cm"),
         ("No, I cannot see the image", "no"),
         ("Yes 0.2 No 0.8", "yes"),
+        ("Answer: liver\nAnswer: spleen", "liver"),
+        ("Answer: liver\nspleen\nkidney", "liver"),
+        ("Liver. Spleen. Kidney.", "liver"),
+        ("Answer: liver. Or maybe the spleen, which is as large.", "liver"),
+        ("\\boxed{liver} or \\boxed{spleen}", "spleen"),
+        ("\\boxed{liver} or spleen", "liver"),
+        ("The answer is spleen or \\boxed{liver}", "liver"),
+        ("The answer is not liver", "liver"),
+        ("1. The liver is enlarged", "1"),
+        ("Answer: yes\nFinal answer: yes or no", "yes"),
+        ("Answer: yes. Or maybe not.", "yes"),
+        ("Answer: yes\nAnswer: I don't know", "yes"),
+        ("yes\nno", "no"),
     ],
 )
 def test_another_answer_does_not_match(answer, reference):
@@ -231,6 +261,38 @@ def test_a_word_stands_for_yes_or_no_as_the_question_has_it():
         ("B cell lymphoma", None),
         ("F", None),
         ("2", None),
+        ("<answer><|begin_of_box|>B<|end_of_box|></answer>", "B"),
+        ("Answer: A\nOn a second look the wall is thick.\nANSWER: B", "B"),
+        ("The answer is B.\nWhy the others fail:\nA. Cyst: thin wall.", "B"),
+        ("ANSWER: Don't know", None),
+        ("<answer>A</answer> No, the wall is thick. <answer>B</answer>", "B"),
+        ("The answer is B. A is a thin-walled lesion, and C is solid.", "B"),
+        ("The answer is B because A is thin-walled.", "B"),
+        ("The answer is B. Mass effect is absent.", "B"),
+        ("The answer is (B).\n\nA. Cyst\nToo thin.\n\nC. Mass\nSolid.", "B"),
+        ("**B**\n\nA. Cyst: thin wall.\nC. Mass: solid.", "B"),
+        ("A. Cyst: no.\nB. E. coli abscess: yes.\nC. Mass: no.\n\nB", "B"),
+        ("A. Cyst: no.\nC. Mass: yes.\nThe correct option is **C. Mass**.", "C"),
+        ("Answer: C. The answer is not A, and a tempting answer is D.", "C"),
+        ("Answer: C. If it were anechoic, the answer would be A.", "C"),
+        ("Answer: C. The answer is evident on the scan.", "C"),
+        ("The answer is mass. A cyst would be anechoic.", "C"),
+        ("The answer is A. Wait, it's C.", "C"),
+        ('{"answer": "C", "why": "A is anechoic"}', "C"),
+        ("答案是C。", "C"),
+        ("Answer: C</s>", "C"),
+        ("Answer: C\nFinal answer: A or C", None),
+        ("Answer: C\nThe answer is unknown.", None),
+        ("The answer is C. Or maybe A.", None),
+        ("The answer is C. However, it could also be A.", None),
+        ("The answer is C. A is also possible.", None),
+        ("The answer is C because it is solid, or maybe A", None),
+        ("Answer:\nA. Cyst\nC. Mass", None),
+        ("Answer: A. Mass", None),
+        ("A\nC", None),
+        ("A. Cyst\nThin.\nB. E. coli abscess\nThick.", None),
+        ("\\boxed{A} or \\boxed{C}", None),
+        ("\\boxed{A, C}", None),
     ],
 )
 def test_the_chosen_letter(answer, letter):
