@@ -101,6 +101,11 @@ def test_a_test_list_that_cannot_be_followed_is_refused(download, listing, cause
         prepared("yolo", download(SIX | {"data.yaml": NAMES + "test: test.txt"} | listing))
 
 
+def test_an_empty_test_list_does_not_pass_without_a_word(download):
+    result = prepared("yolo", download(SIX | {"data.yaml": NAMES, "test.txt": ""}))
+    assert result.notes == ("The download names a test split, but no image is in it.",)
+
+
 def test_roboflows_files_give_the_splits_and_no_parent_class(download):
     document = json.loads(coco())
     document["categories"][0]["supercategory"] = "lesions"

@@ -139,6 +139,8 @@ class Images:
             splits = {split for split, images in declared.items() if entry.image in images}
             by_folder = {folder_split(entry.image, self._request.source) or ""} - {"", *declared}
             placed.append(replace(entry, splits=frozenset(splits or by_folder)))
+        if "test" in declared and not any("test" in (entry.splits or ()) for entry in placed):
+            self.notes.append("The download names a test split, but no image is in it.")
         return placed
 
 
