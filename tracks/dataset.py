@@ -18,6 +18,8 @@ ItemT = TypeVar("ItemT")
 Progress = Callable[[str, int, int], None]
 """Called with a step's name, the items done and their total, which is 0 if unknown."""
 _INCOMPLETE = "incomplete"
+ENCODING = "encoding"
+"""The option that `prepare` takes for itself, whatever the layout."""
 
 
 class _EveryLayout(Frozen):
@@ -59,7 +61,7 @@ class Request:
                 _EveryLayout.model_validate({key: own.pop(key) for key in self._incomplete()})
             return model.model_validate(own)
         except ValidationError as error:
-            known = ", ".join(dict.fromkeys([*model.model_fields, _INCOMPLETE]))
+            known = ", ".join(dict.fromkeys([*model.model_fields, _INCOMPLETE, ENCODING]))
             raise TaskError(f"Bad --set: {explain(error)}. This layout takes: {known}.") from None
 
     def _incomplete(self) -> dict[str, str]:

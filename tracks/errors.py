@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
+_LONGEST_WORD, _LONGEST_MESSAGE = 400, 1600
+
 
 class TaskError(Exception):
     """A task, a download or a name from the user is wrong. The message holds the remedy."""
+
+    def __str__(self) -> str:
+        """A message may quote a cell, and a cell may hold a whole image."""
+        text = re.sub(
+            rf"\S{{{_LONGEST_WORD},}}", lambda word: f"{word[0][:60]}…", super().__str__()
+        )
+        half = _LONGEST_MESSAGE // 2
+        return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} … {text[-half:]}"
 
 
 class MissingExtra(TaskError):

@@ -6,7 +6,7 @@ import json
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ import tomli_w
 from tracks.base import AnyTrack
 from tracks.checking import Checked, check_task, try_case
 from tracks.contact_sheet import write_contact_sheet
-from tracks.dataset import Dataset, Progress, Request, Sample, first_few, quiet
+from tracks.dataset import ENCODING, Dataset, Progress, Request, Sample, first_few, quiet
 from tracks.definitions import Definition
 from tracks.errors import TaskError
 from tracks.loading import MAX_CASES, load_task, open_task, parse_spec
@@ -24,6 +24,7 @@ from tracks.outside import lite_model
 from tracks.registry import get_track
 from tracks.split import split
 from tracks.task import TASK_FORMAT, Task, TaskSpec
+from tracks.text import Encodings
 from tracks.writing import Writer
 
 CONTACT_SHEET = "private/contact_sheet.png"
@@ -49,6 +50,34 @@ def prepare(
     seed: int = 0,
     progress: Progress = quiet,
     leave_out: Collection[str] = (),
+) -> Prepared:
+    options = dict(definition.options)
+    named = [str(options.pop(key)) for key in definition.options if key.lower() == ENCODING]
+    encodings = Encodings(_known_encoding(named[-1]) if named else None)
+    definition = definition.model_copy(update={"options": options})
+    try:
+        with encodings.applied():
+            made = _prepare(definition, source, out, seed, progress, leave_out)
+    except TaskError as error:  # a wrong guess may be why
+        raise type(error)(" ".join([str(error), *encodings.notes()])) from None
+    return replace(made, notes=(*encodings.notes(), *made.notes))
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise TaskError(f"Unknown encoding {name!r}. Give one such as cp1250 or gbk.") from None
+    return name
+
+
+def _prepare(
+    definition: Definition,
+    source: Path,
+    out: Path,
+    seed: int,
+    progress: Progress,
+    leave_out: Collection[str],
 ) -> Prepared:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise TaskError(f"{out} already exists. Remove it, or choose another --out.")

@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import ast
+import base64
 import hashlib
 import re
 import tempfile
 import unicodedata
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from tracks.downloads import same_split
+from tracks.downloads import same_split, split_name
 from tracks.errors import TaskError
 from tracks.extras import load_extra
 from tracks.task import Frozen, is_hidden
-from tracks.text import column_key, parse_json, read_json, read_table, read_text
+from tracks.text import column_key, parse_json, read_table, read_text, shallow
 
 MAX_PARQUET_BYTES = 8 << 30
 """Of one file, inflated. Embedded images are held in memory."""
 PATIENT_COLUMNS = ("patient", "patient_id", "subject_id", "deid_patient_id", "video_id")
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _NOT_TABLES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
-_IMAGE_COLUMN = re.compile(r"(?:image|img)s?(?:_(?:name|path|file)s?)?|file_?name|image_?(\d+)")
+_IMAGE_COLUMN = re.compile(
+    r"(?:image|img)s?(?:_(?:name|path|file)s?)?|file_?name|image_?(\d+)|figure_(?:name|path)"
+)
+# No file name is this long. A shorter text counts only if it opens as a JPEG, a PNG or a GIF does.
+_BASE64 = re.compile(
+    r"(?:data:image/[\w.+-]+;base64,|(?=/9j/|iVBORw0K|R0lGOD|[\w+/\n]{256}))([A-Za-z0-9+/\n]+)=*"
+)
+_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_MAX_NAME, _MAX_PATH = 255, 1000
 _IMAGE_FOLDERS = ("", "images", "imgs")
 _SHARD = re.compile(r"(.*-)(\d{5})(-of-(\d{5}))")
 
@@ -35,6 +48,22 @@ class TableOptions(Frozen):
     split: str = "test"
     images: str = ""
     image_column: str = ""
+
+
+def unpacked(cell: Any) -> Any:
+    """A list or a map that a cell holds as JSON, or as Python or NumPy print it; else the cell."""
+    if not isinstance(cell, str) or not (text := cell.strip()).startswith(("[", "{", "(")):
+        return cell
+    with suppress(ValueError):
+        return parse_json(text)
+    if re.fullmatch(rf"\[(?:\s*(?:{_QUOTED}))+\s*\]", text):  # Python would join these into one
+        text = f"[{','.join(re.findall(_QUOTED, text))}]"
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of LaTeX's backslashes
+        value = shallow(lambda: ast.literal_eval(text))
+        if isinstance(value, list | tuple | dict):
+            return list(value) if isinstance(value, tuple) else value
+    return cell
 
 
 @dataclass(frozen=True)
@@ -86,14 +115,20 @@ class Record:
         raise self.error(f"no image in `{column or 'image'}`")
 
     def _images(self, value: Any) -> Iterator[str | bytes]:
+        value = unpacked(value)
         if isinstance(value, list):
             yield from (image for item in value for image in self._images(item))
         elif isinstance(value, dict):
-            yield from self._images(value.get("bytes") or value.get("path"))
+            held = (value.get(key) for key in ("bytes", "path", "image_path", "file_name"))
+            yield from self._images(next(filter(None, held), None))
         elif isinstance(value, bytes):
             yield value
         elif value is not None and (name := str(value).strip()):
-            yield name
+            try:
+                coded = _BASE64.fullmatch(name)
+                yield base64.b64decode(f"{coded[1]}==") if coded else name
+            except ValueError:
+                raise self.error("its image in base64 is cut short") from None
 
 
 def find_tables(source: Path, pattern: str, split: str) -> list[Path]:
@@ -149,7 +184,7 @@ def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
     if suffix == ".parquet":
         rows = _parquet_rows(path)
     elif suffix in (".json", ".jsonl", ".ndjson"):
-        rows = _json_rows(path)
+        rows = _json_rows(path, columns)
     else:
         rows = _delimited_rows(path, columns)
     for place, row in rows:
@@ -161,14 +196,53 @@ def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
         yield record
 
 
-def _json_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    if not re.match(r"\s*\[", read_text(path)):  # either suffix is used for either form
-        return _json_lines(path)
-    return ((f"entry {number}", row) for number, row in enumerate(read_json(path), 1))
+def _json_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    text = read_text(path)
+    try:
+        document = parse_json(text)
+    except ValueError as error:  # either suffix is used for either form
+        if re.match(r"\s*(?:\[|\{\s*\n)", text) or "\n" not in text.strip():
+            raise TaskError(f"{path} is {error}. Repair or fetch it again.") from None
+        return _json_lines(path, text)
+    keys = set(map(column_key, columns))
+    return (
+        iter([("line 1", document)]) if _is_row(document, keys) else _entries(path, document, keys)
+    )
 
 
-def _json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+def _is_row(value: Any, columns: set[str]) -> bool:
+    return isinstance(value, dict) and not columns.isdisjoint(map(column_key, value))
+
+
+def _rows_of(value: Any) -> list[tuple[str, Any]]:
+    if isinstance(value, list):
+        value = dict(enumerate(value, 1))
+    return [(f"entry {key}", row) for key, row in value.items()] if isinstance(value, dict) else []
+
+
+def _entries(path: Path, document: Any, columns: set[str]) -> Iterator[tuple[str, Any]]:
+    """Of a list of rows, or of an object that holds them by id, by split, or under one key."""
+
+    def has_rows(value: Any) -> bool:
+        return any(_is_row(row, columns) for _, row in _rows_of(value))
+
+    if isinstance(document, list) or has_rows(document):
+        yield from _rows_of(document)
+        return
+    held = document.items() if isinstance(document, dict) else ()
+    parts = {key: _rows_of(value) for key, value in held if has_rows(value)}
+    if not parts:
+        raise TaskError(f"{path} holds no rows with `{'` or `'.join(sorted(columns))}`. Check it.")
+    for key, rows in parts.items():
+        for place, row in rows:
+            if isinstance(row, dict) and (len(parts) > 1 or split_name(key.strip())):
+                row = {name: cell for name, cell in row.items() if column_key(name) != "split"}
+                row["split"] = key
+            yield f"{place} of {key}", row
+
+
+def _json_lines(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():
                 yield f"line {number}", parse_json(line.lstrip("\ufeff"))
@@ -242,15 +316,36 @@ def _locate(record: Record, name: str, folders: Sequence[Path]) -> Path:
     relative = PurePosixPath(name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
         raise record.error(f"the image {name!r} must be named relative to the folder of images")
+    if len(name) > _MAX_PATH or any(len(part) > _MAX_NAME for part in relative.parts):
+        raise record.error(f"the image {name[:60]!r}… is neither a file's name nor base64")
     for folder in folders:
         if (folder / relative).is_file():
             return folder / relative
-    for folder in (folder / relative.parent for folder in folders):
-        files = folder.iterdir() if folder.is_dir() else ()
-        same = [path for path in files if path.name.lower() == relative.name.lower()]
+    for folder in filter(Path.is_dir, (folder / relative.parent for folder in folders)):
+        same = _by_name(folder, folder.stat().st_mtime_ns).get(relative.name.lower(), [])
         if len(same) == 1:
             return same[0]
+        if same:
+            raise record.error(f"the image {name!r} may be {same[0].name} or {same[1].name}")
     raise TaskError(
         f"{record.table}, {record.place} names the image {name!r}, which is not in {folders[0]}. "
         "Unpack or download it, or give its folder with --set images=DIR."
     )
+
+
+@lru_cache(maxsize=8)
+def _by_name(folder: Path, changed: int) -> dict[str, list[Path]]:
+    """By a name in lower case, its files: `a.dcm.png` goes by `a.dcm` and `a` too, if none else."""
+    from tracks.images import SUFFIXES
+
+    whole: dict[str, list[Path]] = {}
+    short: dict[str, list[Path]] = {}
+    for path in sorted(folder.iterdir()):
+        name = PurePosixPath(path.name.lower())
+        if not path.is_file():
+            continue
+        whole.setdefault(name.name, []).append(path)
+        while name.suffix in SUFFIXES:
+            name = name.with_suffix("")
+            short.setdefault(name.name, []).append(path)
+    return short | whole

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import json
+import logging
 import math
 import re
 import tomllib
+from codecs import lookup
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tracks.errors import TaskError
 
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
+ValueT = TypeVar("ValueT")
 MAX_TEXT_BYTES = 1 << 30
 MAX_TOML_BYTES = 4 << 20
 MAX_XML_BYTES = 16 << 20
+MAX_DEPTH = 100
+"""Of nested lists and tables. Libraries that walk them recurse."""
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 20
 _LAST_ROW = "\ue000"
@@ -30,43 +36,57 @@ _LAST_ROW = "\ue000"
 _SPECIAL_TOKEN = re.compile(
     r"</?(?:s|[be]os|pad|unk|image|\w+_of_\w+)>|<\|\w+\|>|\[(?:/?INST|CLS|SEP|PAD|[BE]OS)\]"
 )
-# UTF-32 comes first, since its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_UNICODE = ("utf-8", "utf-16", "utf-32")
+_log = logging.getLogger("medstage")
 
 
-def _is_utf8(raw: bytes) -> bool:
-    return raw.decode(errors="ignore").encode() == raw
+@dataclass(frozen=True)
+class Encodings:
+    """How the files that are not Unicode are read, and which they were."""
+
+    named: str | None
+    """None lets the library guess."""
+    taken: dict[Path, str] = field(default_factory=dict)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        token = _encodings.set(self)
+        try:
+            yield
+        finally:
+            _encodings.reset(token)
+
+    def notes(self) -> Iterator[str]:
+        for encoding in dict.fromkeys(self.taken.values()):
+            first, *more = sorted(path for path, own in self.taken.items() if own == encoding)
+            files = f"{first} and {len(more):,} more files" if more else first
+            guessed = not self.named and not encoding.startswith(_UNICODE)
+            doubt = " That is a guess: if it is wrong, name it, as in --set encoding=cp1250."
+            yield f"Read {files} as {encoding}, not UTF-8.{doubt * guessed}"
 
 
-def _decode_western(raw: bytes) -> str:
-    """Windows-1252, or UTF-8 with some of it mixed in. Its accents never come in long runs."""
-    if not all(map(_is_utf8, re.findall(rb"[\x80-\xff]{4,}", raw))):
-        raise UnicodeError
-    return re.sub(
-        "[\udc80-\udcff]",
-        lambda stray: stray[0].encode(errors="surrogateescape").decode("cp1252"),
-        raw.decode(errors="surrogateescape"),
-    )
+# No score may rest on a guess, so outside `prepare` there is one encoding beside Unicode's.
+_SETTLED = Encodings("windows-1252")
+_encodings = ContextVar("encodings", default=_SETTLED)
+
+
+def _decoded(raw: bytes, named: str | None) -> tuple[str, str]:
+    """The text, and its encoding: that of its BOM, else UTF-8, else the named or a guessed one."""
+    from bs4.dammit import UnicodeDammit
+
+    if not raw:  # the library takes an empty text for a failure
+        return "", "utf-8"
+    read = UnicodeDammit(raw, user_encodings=["utf-8", named or "utf-8"])
+    text, taken = read.unicode_markup, (read.original_encoding or "utf-8").lower()
+    expected = not named or taken.startswith(_UNICODE) or lookup(taken) == lookup(named)
+    if text is None or (text and read.contains_replacement_characters) or not expected:
+        raise ValueError(f"binary data, or text that is not UTF-8{f' or {named}' * bool(named)}")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), taken
 
 
 def decode(raw: bytes) -> str:
-    """By the BOM, else as UTF-8, else as Windows-1252, or ValueError. Lines end in a line feed."""
-    marked = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
-    try:
-        try:
-            text = raw.decode(marked or "utf-8")
-        except UnicodeError:
-            if marked:
-                raise
-            text = _decode_western(raw)
-    except UnicodeError:
-        raise ValueError("binary data, or text that is not UTF-8") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    """The text of an output, or ValueError. Lines end in a line feed."""
+    return _decoded(raw, _SETTLED.named)[0]
 
 
 def without_colour(text: str) -> str:
@@ -80,14 +100,32 @@ def has_special_tokens(text: str) -> bool:
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    encodings = _encodings.get()
     try:
         if (size := path.stat().st_size) > limit:
             raise TaskError(f"{path} has {size:,} bytes, and the limit is {limit:,}. Split it.")
-        return decode(path.read_bytes())
+        text, taken = _decoded(path.read_bytes(), encodings.named)
     except OSError as error:
         raise TaskError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except ValueError as error:
         raise TaskError(f"{path} holds {error}. Save it as UTF-8.") from None
+    if taken != "utf-8" and path not in encodings.taken:
+        encodings.taken[path] = taken
+        if encodings is _SETTLED and not taken.startswith(_UNICODE):
+            _log.warning("Read %s as %s. If that is wrong, save it as UTF-8.", path, taken)
+    return text
+
+
+def shallow(parse: Callable[[], ValueT]) -> ValueT:
+    """What `parse` returns. Raises ValueError if that is nested too deep."""
+    with suppress(RecursionError):
+        value = parse()
+        level: list[Any] = [[value]]
+        for _ in range(MAX_DEPTH + 1):
+            held = (node.values() if isinstance(node, dict) else node for node in level)
+            if not (level := [x for items in held for x in items if isinstance(x, dict | list)]):
+                return value
+    raise ValueError(f"it is nested over {MAX_DEPTH} deep")
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -101,8 +139,8 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def parse_json(text: str) -> Any:
     """Raises ValueError, also where a key has two values, of which `json` would keep the last."""
     try:
-        return json.loads(text, object_pairs_hook=_unambiguous)
-    except (ValueError, RecursionError) as error:
+        return shallow(lambda: json.loads(text, object_pairs_hook=_unambiguous))
+    except ValueError as error:
         raise ValueError(f"not valid JSON: {error}") from None
 
 
@@ -144,9 +182,9 @@ def read_xml(path: Path) -> Element:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
-    except tomllib.TOMLDecodeError as error:
-        raise TaskError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        return shallow(lambda: tomllib.loads(read_text(path, MAX_TOML_BYTES)))
+    except ValueError as error:
+        raise TaskError(f"{path} is not valid TOML: {error}. Correct it.") from None
 
 
 def parse_number(text: object, where: str) -> float:

@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -46,7 +47,8 @@ class Writer(Generic[FoundT]):
                 while waiting and len(running) < room:
                     number, sample = waiting.popleft()
                     case = self.task.case(f"case_{number:0{width}}")
-                    running.append((sample, case, pool.submit(self._write, sample, case)))
+                    future = pool.submit(copy_context().run, self._write, sample, case)
+                    running.append((sample, case, future))
                 sample, case, future = running.popleft()
                 final = self.task.case(f"case_{len(kept) + 1:0{width}}")
                 with self.request.guard(sample.name):

@@ -1,7 +1,7 @@
 import pytest
 
 from tracks.errors import TaskError
-from tracks.text import read_json, read_table, read_text
+from tracks.text import Encodings, read_json, read_table, read_text, read_toml
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -28,16 +28,34 @@ def test_a_table_that_would_lose_a_cell_is_refused(tmp_path, text, told):
         read_table(tmp_path / "t.csv", ["id"])
 
 
-def test_one_stray_byte_does_not_garble_the_rest_of_a_utf8_file(tmp_path):
-    (tmp_path / "t.txt").write_bytes("12° ".encode() + "Größe".encode("cp1252"))
-    assert read_text(tmp_path / "t.txt") == "12° Größe"
+def test_outside_prepare_windows_1252_is_taken_with_a_word(tmp_path, caplog):
+    (tmp_path / "t.txt").write_bytes("Größe".encode("cp1252"))
+    assert read_text(tmp_path / "t.txt") == "Größe"
+    assert "t.txt as windows-1252" in caplog.text
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("左侧气胸", "gbk"), ("Выпот справа", "cp1251")])
-def test_another_legacy_encoding_is_refused(tmp_path, text, encoding):
-    (tmp_path / "t.txt").write_bytes(text.encode(encoding))
-    with pytest.raises(TaskError, match=r"t\.txt.*Save it as UTF-8"):
-        read_text(tmp_path / "t.txt")
+@pytest.mark.parametrize("text", ["±°µ≥×", "\x1b[1m+AAA- ~{", ""])
+def test_utf8_is_never_guessed_at(tmp_path, text):
+    (tmp_path / "t.txt").write_text(text)
+    with Encodings(None).applied():
+        assert read_text(tmp_path / "t.txt") == text
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (read_toml, "a = " + "[" * 2000 + "]" * 2000),
+        (read_toml, "a = " + "{a=" * 2000 + "1" + "}" * 2000),
+        (read_toml, "a." * 2000 + "a = 1"),
+        (read_json, "[" * 2000 + "]" * 2000),
+        (read_json, '{"a":' * 500 + "1" + "}" * 500),
+    ],
+    ids=["arrays", "tables", "dotted", "lists", "objects"],
+)
+def test_deep_nesting_is_refused(tmp_path, read, text):
+    (tmp_path / "t").write_text(text)
+    with pytest.raises(TaskError, match="nested over 100 deep"):
+        read(tmp_path / "t")
 
 
 def test_a_json_key_with_two_values_is_refused(tmp_path):

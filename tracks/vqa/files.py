@@ -72,7 +72,18 @@ def parse_options(value: object) -> dict[str, str]:
         raise ValueError("`options` must have at most 26 letters, all different")
     if not all(key.isalnum() and text for key, text in options.items()):
         raise ValueError("each of `options` needs a letter and a text")
-    return options
+    return _without_letters(options)
+
+
+def _without_letters(options: dict[str, str]) -> dict[str, str]:
+    """`A. liver`, `B:spleen` lose their letters. One alone may be a name, as `B. cereus` is."""
+    marks = {
+        key: re.fullmatch(rf"(?is)[(\[]?{key} ?(?:[:\uff1a、)\]]|\.(?!\d)|[-–] )\s*(\S.*)", text)
+        for key, text in options.items()
+    }
+    marked = {key: mark[1] for key, mark in marks.items() if mark}
+    by_colon = sum(bool(re.match(r"\w ?:", options[key])) for key in marked)
+    return options | marked if len(marked) == len(options) or by_colon > 1 else options
 
 
 def _answer(fields: Mapping[str, Any]) -> str:

@@ -107,10 +107,9 @@ def test_a_report_as_windows_saves_it(tmp_path, encoding):
         (b"\x89PNG\r\n\x1a\n\0\0", "binary"),
         (b"\xff\xfe\x00\x01\x80", "binary"),
         (bytes(range(128, 256)), "binary"),
-        ("左侧气胸".encode("gbk"), "not UTF-8"),
         (b"a " * 5001, "over the limit of 10,000"),
     ],
-    ids=["empty", "dots", "png", "torn-utf-16", "high-bytes", "gbk", "long"],
+    ids=["empty", "dots", "png", "torn-utf-16", "high-bytes", "long"],
 )
 def test_a_malformed_report_is_invalid(tmp_path, raw, reason):
     scored = score_submission(TRACK, make_task(tmp_path, "Normal."), submit(tmp_path / "out", raw))

@@ -118,7 +118,9 @@ def _settings(path: Path) -> Mapping[str, Any]:
     try:
         # Every value stays text: a class may be called `no` or `010`.
         document = yaml.load(read_text(path, _MAX_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise TaskError(f"{path} is not valid YAML: it is nested too deep. Correct it.") from None
+    except yaml.YAMLError as error:
         cause = " ".join(str(error).split())
         raise TaskError(f"{path} is not valid YAML: {cause}. Correct it.") from None
     pairs = document.items() if isinstance(document, dict) else ()

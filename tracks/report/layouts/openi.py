@@ -1,18 +1,21 @@
-"""The Indiana University collection from Open-i: an XML file for each study, and PNG images."""
+"""The Indiana University collection from Open-i: XML files, or Kaggle's two tables, and images."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tracks.dataset import Dataset, Request
+from tracks.dataset import Dataset, Request, Sample
 from tracks.downloads import files_under
 from tracks.errors import TaskError
 from tracks.images import SUFFIXES
 from tracks.report.layouts.common import LeftOut, StudyOptions, study_sample
 from tracks.report.sections import tidy
-from tracks.text import read_xml
+from tracks.text import read_table, read_xml
+
+_REPORTS, _PROJECTIONS = "indiana_reports.csv", "indiana_projections.csv"
 
 
 def _parse(path: Path) -> Element:
@@ -32,10 +35,42 @@ def _text(root: Element, sections: tuple[str, ...]) -> str:
     return tidy("\n\n".join(parts))
 
 
+def _from_kaggle(
+    request: Request, files: list[Path], reports: Path, sections: tuple[str, ...]
+) -> Dataset:
+    named = {path.name.lower(): path for path in files}
+    if _PROJECTIONS not in named:
+        raise TaskError(f"{reports.with_name(_PROJECTIONS)} is missing. Download it.")
+    listed = defaultdict(list)
+    rows = [row.cells for row in read_table(named[_PROJECTIONS], ["uid", "filename"])]
+    for cells in sorted(rows, key=lambda cells: cells.get("projection", "").lower() == "lateral"):
+        listed[cells["uid"]].append(cells["filename"])
+    samples: list[Sample] = []
+    left_out = LeftOut()
+    for row in read_table(reports, ["uid", *sections]):
+        uid, text = row.cells["uid"], tidy("\n\n".join(row.cells[name] for name in sections))
+        views = [named[name.lower()] for name in listed[uid] if name.lower() in named]
+        if not listed[uid]:
+            left_out.add("reports that list no image", uid)
+        elif not any(map(str.isalnum, text)):
+            left_out.add(f"reports without {' or '.join(sections)}", uid)
+        elif not views:
+            request.reject(uid, f"{request.source} lacks the image {listed[uid][0]}. Download it.")
+        else:
+            samples.append(study_sample(uid, uid, reports, text, views))
+            for name in (name for name in listed[uid] if name.lower() not in named):
+                left_out.add("missing views of studies that have another", name)
+    return Dataset(samples, notes=left_out.notes())
+
+
 def read(request: Request) -> Dataset:
     options = request.parse_options(StudyOptions)
     files = files_under(request.source)
-    images = {path.stem.lower(): path for path in files if path.suffix.lower() in SUFFIXES}
+    tables = [path for path in files if path.name.lower() == _REPORTS]
+    if tables and not any(path.suffix.lower() == ".xml" for path in files):
+        return _from_kaggle(request, files, tables[0], options.sections)
+    pictures = (path for path in files if path.suffix.lower() in SUFFIXES)
+    images = {path.stem.lower().removesuffix(".dcm"): path for path in pictures}
     unclaimed = {stem: path for stem, path in images.items() if re.match(r"cxr\d+_", stem)}
     samples, left_out = [], LeftOut()
     for report in request.each("Reading reports", [p for p in files if p.suffix.lower() == ".xml"]):

@@ -59,7 +59,8 @@ def _text(record: Record, columns: Sequence[str]) -> str:
 def _with_suffix(image: str | bytes, suffix: str) -> str | bytes:
     if isinstance(image, bytes) or not suffix:
         return image
-    return f"{image.removesuffix(PurePosixPath(image).suffix)}.{suffix.lstrip('.')}"
+    own = PurePosixPath(image).suffix  # the end of a name such as 1.2.840 is none
+    return f"{image.removesuffix(own) if own[1:2].isalpha() else image}.{suffix.lstrip('.')}"
 
 
 def _studies(
