@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tracks.base import Briefing
 from tracks.outside import lite_model, requirements_of
+from tracks.own_metric import metric_of
 from tracks.registry import get_track
-from tracks.task import CARD, Candidate, Task
+from tracks.task import CARD, BriefText, Candidate, Task
+from tracks.text import read_text
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _FACTS = re.compile(r"^## Facts\n\n```json\n(.*?)\n```$", re.DOTALL | re.MULTILINE)
@@ -45,7 +48,7 @@ def render_brief(task: Task[Any], tier: str, terms: Terms) -> str:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     track = get_track(task.spec.track)
-    briefing = track.briefing(task.spec)
+    briefing = _with_own_text(track.briefing(task.spec), task)
     model = lite_model(task) if tier == "lite" else None
     facts = {**briefing.facts, "targets": briefing.targets}
     if model is not None:
@@ -73,6 +76,17 @@ def render_brief(task: Task[Any], tier: str, terms: Terms) -> str:
         terms=terms,
     )
     return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
+
+
+def _with_own_text(briefing: Briefing, task: Task[Any]) -> Briefing:
+    if isinstance(own := task.spec.brief, BriefText):  # a plug-in may use the key for another thing
+        briefing = replace(briefing, **own.model_dump(exclude_defaults=True))
+    if (metric := metric_of(task)) and metric.shown:
+        code = read_text(task.root / metric.file).strip()
+        fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", code)))
+        quoted = f"The task's own metric:\n\n{fence}python\n{code}\n{fence}"
+        briefing = replace(briefing, scoring=f"{briefing.scoring}\n\n{quoted}")
+    return briefing
 
 
 def _location(task: Task[Any], candidate: Candidate) -> str:

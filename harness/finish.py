@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,12 @@ from harness.record import (
     RunRecord,
 )
 from harness.result import Result
-from harness.scoring import Scorer
+from harness.scoring import Scorer, ensure_scorable
 from harness.settings import Gate, ModelSettings, ungated
 from harness.stored import save
 from harness.trace import Trace
 from tracks.catalog import find_task
-from tracks.errors import TaskError
-from tracks.registry import get_track
+from tracks.errors import MissingExtra, TaskError
 from tracks.scores import TaskScore
 from tracks.task import Task
 
@@ -54,12 +53,13 @@ def finish(
     judge: ModelSettings | None = None,
     prune: int | None = None,
     gate: Gate = ungated,
+    trusted: Collection[str] = (),
 ) -> Result:
     """Score a run that is no longer live, and write `result.json`.
 
     A live run passes the `scorer` that it already has; otherwise the task is found again.
     """
-    scored = score_run(run_dir, scorer)
+    scored = score_run(run_dir, scorer, trusted)
     result = scored.result
     if scored.task_score is not None:
         save(run_dir / TASK_SCORE_FILE, scored.task_score)
@@ -76,12 +76,13 @@ def finish(
     return result
 
 
-def score_run(run_dir: Path, scorer: Scorer | None = None) -> Scored:
+def score_run(run_dir: Path, scorer: Scorer | None = None, trusted: Collection[str] = ()) -> Scored:
+    """`trusted` never comes from the run's folder, which may be a stranger's too."""
     record, events = load_record(run_dir), events_of(run_dir)
     if ending_of(events).status == "infra_error":
         return Scored(derive_result(run_dir, None), None)
     workspace = run_dir.absolute() / WORKSPACE
-    opened = nullcontext((scorer, record.task.version)) if scorer else _scorer_for(record)
+    opened = nullcontext((scorer, record.task.version)) if scorer else _scorer_for(record, trusted)
     with opened as (scoring, version):
         _check_submission(run_dir, workspace, events, scoring)
         task_score = scoring.score(workspace, OUTPUTS)
@@ -95,21 +96,25 @@ def score_run(run_dir: Path, scorer: Scorer | None = None) -> Scored:
 
 
 @contextmanager
-def _scorer_for(record: RunRecord) -> Iterator[tuple[Scorer, str]]:
+def _scorer_for(record: RunRecord, trusted: Collection[str]) -> Iterator[tuple[Scorer, str]]:
     """A scorer for the task that has the run's very inputs, and that task's version now."""
     for name in filter(None, (record.task.folder, record.task.id)):
-        with suppress(TaskError):
+        try:
             clean = find_task(name)
             task = plant(clean, record.probe, record.seed) if record.probe else clean
             if _same_inputs(task, record):
                 break
+        except MissingExtra as error:
+            raise CannotScore(str(error)) from None
+        except TaskError:
+            continue
     else:
         raise CannotScore(
             f"The task {record.task.id} is gone from {record.task.folder or 'this machine'}, or "
             "its inputs have changed. Put it back, or name its parent folder in MEDSTAGE_TASKS."
         )
-    get_track(task.spec.track).ensure_scorable(task)
-    with Scorer(task) as scorer:
+    ensure_scorable(task, trusted)
+    with Scorer(task, trusted) as scorer:
         yield scorer, task_version(clean)
 
 

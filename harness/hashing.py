@@ -12,12 +12,13 @@ from typing import Any
 from harness.stored import write_atomically
 from tracks.catalog import cache_dir
 from tracks.errors import InvalidOutput
+from tracks.own_metric import metric_of, read_code
 from tracks.registry import get_track
 from tracks.submission import locate
 from tracks.task import Task
 
 # These say how a task is shown or where it may be sent; editing them does not change the task.
-_NOT_IN_VERSION = {"format", "title", "credit", "licence", "endpoints"}
+_NOT_IN_VERSION = {"format", "title", "credit", "licence", "endpoints", "plug_in"}
 
 
 def short_hash(text: str) -> str:
@@ -45,11 +46,12 @@ def inputs_hash(task: Task[Any]) -> str:
 
 
 def task_version(task: Task[Any]) -> str:
-    """Covers the settings, inputs, references and models."""
+    """Covers the settings, inputs, references, models and own metric."""
     spec = task.spec.model_dump_json(exclude_defaults=True, exclude=_NOT_IN_VERSION)
     references = _hash_files(task.private, case_files(task, task.private))
     models = _hash_files(task.models, files_under(task.models))
-    return short_hash(spec + inputs_hash(task) + references + models)
+    code = read_code(task.root / metric.file)[1] if (metric := metric_of(task)) else ""
+    return short_hash(spec + inputs_hash(task) + references + models + code)
 
 
 def output_hashes(task: Task[Any], root: Path, folder: str) -> dict[str, str]:

@@ -16,6 +16,7 @@ from typing import Any
 
 from briefs import Terms, render_brief
 from harness.agents.base import Agent
+from harness.agents.controls import require_controls
 from harness.agents.registry import is_foreign, make_agent
 from harness.errors import UserError
 from harness.gpus import visible_gpus, wait_for_gpus
@@ -30,6 +31,7 @@ from harness.record import (
     StagedRecord,
     TaskRecord,
 )
+from harness.scoring import ensure_scorable
 from harness.secrets import HIDDEN, public_url
 from harness.settings import RunSettings
 from harness.supplies import Supplies, offer, stage
@@ -76,7 +78,9 @@ def get_ready(
     """`gpus` are leased device ids; by default, the first that the task needs."""
     clean = task = find_task(settings.task)
     track = get_track(task.spec.track)
-    track.ensure_scorable(task)
+    ensure_scorable(task, settings.trust_code)
+    if settings.start_at not in (None, "plan"):
+        require_controls(task.spec.track)
     agent = agent or make_agent(settings.agent)
     agent._check_task(task.root)
     models = _check_models(settings, agent, task)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,7 +31,9 @@ class Rescored:
         return self.before != self.after
 
 
-def rescore(run_dir: Path, judge: ModelSettings | None = None) -> Rescored:
+def rescore(
+    run_dir: Path, judge: ModelSettings | None = None, trusted: Collection[str] = ()
+) -> Rescored:
     """Without `judge`, an earlier judgement stays as it is."""
     before = _readable_result(run_dir)
     if before is None and not any(isinstance(event, RunEnded) for event in events_of(run_dir)):
@@ -41,7 +44,7 @@ def rescore(run_dir: Path, judge: ModelSettings | None = None) -> Rescored:
         task = load_record(run_dir).task
         check_model(judge, task.endpoints if task.restricted else None)
     try:
-        scored, note = score_run(run_dir), ""
+        scored, note = score_run(run_dir, None, trusted), ""
     except CannotScore as reason:
         if before is None:
             raise

@@ -78,13 +78,15 @@ def _with_clean_score(ready: Ready) -> Ready:
     """With a probe: what `baseline` scores without it. That is measured once for each task."""
     task, record = ready.task, ready.record
     playable = any(c.fits and (task.models / c.name).is_dir() for c in task.candidates)
+    playable = playable and controls.has_controls(task.spec.track)
     if record.probe is None or record.clean_score is not None or not playable:
         return ready
     played = "".join(Path(str(m.__file__)).read_text("utf-8") for m in (driver, controls))
     code = code_hash(get_track(task.spec.track), played + ready.image.digest)
     memo = cache_dir() / "clean-scores" / f"{record.task.version}-{code}"
     if not memo.exists():
-        same = ready.settings.model_dump(include={"sandbox", "image", "scratch", "memory", "cpus"})
+        kept = {"sandbox", "image", "scratch", "memory", "cpus", "trust_code"}
+        same = ready.settings.model_dump(include=kept)
         clean = get_ready(RunSettings(task=record.task.folder, network="none", **same), gpus=())
         with tempfile.TemporaryDirectory() as scratch:
             result = carry_out(clean, Path(scratch, "run"))
@@ -110,7 +112,7 @@ class _Live:
         self._record = RunRecord.model_validate(
             redactor.data(ready.record.model_dump()) | {"id": run_dir.name}
         )
-        self._scorer = outer.enter_context(Scorer(ready.task))
+        self._scorer = outer.enter_context(Scorer(ready.task, settings.trust_code))
         run_dir.mkdir(parents=True, exist_ok=True)
         save(run_dir / RUN_FILE, self._record)
         self._trace = outer.enter_context(closing(Trace(run_dir / TRACE_FILE, redactor, listener)))

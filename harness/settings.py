@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from harness.errors import UserError
 from tracks.errors import explain
@@ -17,6 +17,10 @@ Tier = Literal["lite", "standard"]
 Stage = Literal["plan", "setup", "validate", "inference", "submit"]
 STAGES: tuple[Stage, ...] = ("plan", "setup", "validate", "inference", "submit")
 MAIN_ROLE = "agent"
+
+
+def as_several(given: str | Iterable[str]) -> Iterable[str]:
+    return (given,) if isinstance(given, str) else given
 
 
 class ModelSettings(Frozen):
@@ -112,6 +116,8 @@ class RunSettings(Frozen):
     """Once a run is scored, workspace files over this size go, unless `rescore` needs them."""
     scratch: Path | None = None
     """A folder on this node's own disk, for one copy of the data and each run's links to it."""
+    trust_code: Annotated[tuple[str, ...], BeforeValidator(as_several)] = ()
+    """The hashes of the tasks' own metrics that may run on this machine."""
 
 
 def parse_settings(values: Mapping[str, Any]) -> RunSettings:

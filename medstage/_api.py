@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from os import PathLike, fspath
 from pathlib import Path
@@ -19,7 +19,7 @@ from harness.record import RESULT_FILE
 from harness.result import Result
 from harness.runner import carry_out, open_episode
 from harness.scoring import score_outputs
-from harness.settings import AgentSettings, Tier, parse_settings
+from harness.settings import AgentSettings, Tier, as_several, parse_settings
 from tracks.catalog import find_task
 from tracks.scores import TaskScore
 
@@ -96,9 +96,9 @@ def _folder(ready: Ready, runs: _Path) -> Path:
     return Path(runs) / new_run_name(record.task.id, record.tier, record.agent.name)
 
 
-def score(task: _Path, outputs: _Path) -> TaskScore:
+def score(task: _Path, outputs: _Path, *, trust_code: str | Iterable[str] = ()) -> TaskScore:
     """The task score of a submission: a folder that holds one folder per case."""
-    return score_outputs(find_task(fspath(task)), Path(outputs))
+    return score_outputs(find_task(fspath(task)), Path(outputs), tuple(as_several(trust_code)))
 
 
 def load_runs(runs: _Path = "runs") -> list[Result]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tracks.base import AnyTrack
 from tracks.errors import InvalidOutput, TaskError
+from tracks.own_metric import OwnMetric
 from tracks.scores import CaseScore, OutputCheck, Status, TaskScore
 from tracks.submission import locate
 from tracks.task import PublicCase, Task
@@ -51,33 +52,53 @@ def check_output(track: AnyTrack, case: PublicCase[Any], root: Path, relative: s
 
 
 def score_output(
-    track: AnyTrack, task: Task[Any], case_id: str, root: Path, relative: str
+    track: AnyTrack,
+    task: Task[Any],
+    case_id: str,
+    root: Path,
+    relative: str,
+    own: OwnMetric | None = None,
 ) -> CaseScore:
     status, reason, output = read_output(track, task.public_case(case_id), root, relative)
     if status != "ok":
-        return score_failure(track, task, case_id, status, reason)
-    return track.score_case(task.case(case_id), output).model_copy(update={"status": "ok"})
+        return score_failure(track, task, case_id, status, reason, own)
+    scored = track.score_case(task.case(case_id), output).model_copy(update={"status": "ok"})
+    try:
+        return (
+            own.added(scored, own.measure(task.case(case_id), root / relative)) if own else scored
+        )
+    except InvalidOutput as error:
+        return score_failure(track, task, case_id, "invalid", str(error)[:_MAX_REASON], own)
 
 
 def score_failure(
-    track: AnyTrack, task: Task[Any], case_id: str, status: Status, reason: str | None
+    track: AnyTrack,
+    task: Task[Any],
+    case_id: str,
+    status: Status,
+    reason: str | None,
+    own: OwnMetric | None = None,
 ) -> CaseScore:
     scored = track.score_case(task.case(case_id), None)
-    return scored.model_copy(update={"status": status, "reason": reason, "score": 0.0})
+    scored = scored.model_copy(update={"status": status, "reason": reason, "score": 0.0})
+    return own.added(scored, {}) if own else scored
 
 
-def pool_scores(track: AnyTrack, task: Task[Any], cases: Mapping[str, CaseScore]) -> TaskScore:
+def pool_scores(
+    track: AnyTrack, task: Task[Any], cases: Mapping[str, CaseScore], own: OwnMetric | None = None
+) -> TaskScore:
     task_score, metrics = track.pool(task, cases)
-    return TaskScore(
+    scored = TaskScore(
         task_score=task_score,
         profile=track.profile(task.spec),
         metrics=metrics,
         cases={case_id: _without_working(score) for case_id, score in cases.items()},
     )
+    return own.pooled(scored) if own else scored
 
 
 def score_submission(track: AnyTrack, task: Task[Any], outputs: Path) -> TaskScore:
-    """Score `outputs/<case>/…` in this process. The harness does the same in capped children."""
+    """Score `outputs/<case>/…` in this process, by the track's metrics alone."""
     cases = {
         case_id: score_output(track, task, case_id, outputs, f"{case_id}/{track.output_file}")
         for case_id in task.case_ids

@@ -11,19 +11,26 @@ from typing import Any
 from pydantic import ValidationError
 
 from tracks.base import AnyTrack
-from tracks.errors import TaskError, explain
+from tracks.errors import MissingExtra, TaskError, explain
+from tracks.own_metric import metric_of, read_code
 from tracks.registry import get_track, track_names
 from tracks.task import Task, TaskSpec, subfolders
-from tracks.text import read_toml
+from tracks.text import column_key, read_toml
 
 MAX_CASES = 100_000
 
 
 def parse_spec(data: Mapping[str, Any], origin: object) -> TaskSpec:
     """Validate the keys of a `task.toml` with its track's model. Errors name `origin`."""
-    name = next((value for key, value in data.items() if key.lower() == "track"), None)
+    folded = {column_key(key): value for key, value in data.items()}
+    name, package = folded.get("track"), folded.get("plug_in")
     if not isinstance(name, str):
         raise TaskError(f"{origin}: `track` is missing. Set one of: {', '.join(track_names())}.")
+    if package and name.strip().lower() not in track_names():
+        raise MissingExtra(
+            f"{origin}: the track {name!r} comes from the plug-in package {package!r}, which is "
+            "not installed. Get it from the task's author, and install it beside medstage."
+        )
     try:
         return get_track(name).spec_type.model_validate(dict(data))
     except TaskError as error:
@@ -45,6 +52,7 @@ def load_task(root: Path) -> Task[Any]:
     task = open_task(root)
     _check_cases(get_track(task.spec.track), task)
     _check_models(task)
+    _check_metric(task)
     return task
 
 
@@ -79,7 +87,8 @@ def _refuse_copies_of_references(track: AnyTrack, task: Task[Any]) -> None:
 
 
 def _refuse_links_to_references(side: Path, task: Task[Any]) -> None:
-    private = task.private.resolve()
+    private, metric = task.private.resolve(), metric_of(task)
+    hidden = (task.root / metric.file).resolve() if metric and not metric.shown else None
     for folder, subs, files in os.walk(side, followlinks=True):
         for path in (Path(folder, name) for name in (*subs, *files)):
             if not path.is_symlink():
@@ -89,6 +98,8 @@ def _refuse_links_to_references(side: Path, task: Task[Any]) -> None:
                 raise TaskError(f"{path} is a broken link. Repair or remove it.")
             if target.is_relative_to(private) or private.is_relative_to(target):
                 raise TaskError(f"{path} links to the references. Remove it.")
+            if hidden and hidden.is_relative_to(target):
+                raise TaskError(f"{path} links to the metric. Remove it, or set `shown = true`.")
             if Path(folder).resolve().is_relative_to(target):
                 raise TaskError(f"{path} links to a folder above itself. Remove it.")
 
@@ -100,3 +111,12 @@ def _check_models(task: Task[Any]) -> None:
             f"{task.root / 'task.toml'}: `lite_model` is {task.spec.lite_model!r}, which is not a "
             f"candidate. Choose one of: {', '.join(names) or '(none listed)'}."
         )
+
+
+def _check_metric(task: Task[Any]) -> None:
+    if (metric := metric_of(task)) is None:
+        return
+    read_code(path := task.root / metric.file)
+    mounted = (side.resolve() for side in (task.public, task.models))
+    if not metric.shown and any(map(path.resolve().is_relative_to, mounted)):
+        raise TaskError(f"The agent would see {path}. Move it, or set `[metric] shown = true`.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,8 @@ from tracks.definitions import Definition
 from tracks.errors import TaskError
 from tracks.loading import MAX_CASES, load_task, open_task, parse_spec
 from tracks.outside import lite_model
-from tracks.registry import get_track
+from tracks.own_metric import metric_of
+from tracks.registry import get_track, package_of
 from tracks.split import split
 from tracks.task import TASK_FORMAT, Task, TaskSpec
 from tracks.text import Encodings
@@ -50,14 +52,17 @@ def prepare(
     seed: int = 0,
     progress: Progress = quiet,
     leave_out: Collection[str] = (),
+    metric: Path | None = None,
+    try_metric: Callable[[Task[Any]], float | None] = lambda task: None,
 ) -> Prepared:
+    """`metric` is copied to `[metric] file`. `try_metric` scores the references by it."""
     options = dict(definition.options)
     named = [str(options.pop(key)) for key in definition.options if key.lower() == ENCODING]
     encodings = Encodings(_known_encoding(named[-1]) if named else None)
     definition = definition.model_copy(update={"options": options})
     try:
         with encodings.applied():
-            made = _prepare(definition, source, out, seed, progress, leave_out)
+            made = _prepare(definition, source, out, seed, progress, leave_out, metric, try_metric)
     except TaskError as error:  # a wrong guess may be why
         raise type(error)(" ".join([str(error), *encodings.notes()])) from None
     return replace(made, notes=(*encodings.notes(), *made.notes))
@@ -78,6 +83,8 @@ def _prepare(
     seed: int,
     progress: Progress,
     leave_out: Collection[str],
+    metric: Path | None,
+    try_metric: Callable[[Task[Any]], float | None],
 ) -> Prepared:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise TaskError(f"{out} already exists. Remove it, or choose another --out.")
@@ -90,6 +97,8 @@ def _prepare(
     if wanted > MAX_CASES:
         raise TaskError(f"{source} has over {MAX_CASES:,} cases. Choose fewer with --cases.")
     fields = {**definition.task, **dataset.fields, "id": definition.id, "track": track.name}
+    if package := package_of(track.name):
+        fields["plug_in"] = package
     if definition.generated:
         fields["synthetic"] = True
     spec = parse_spec({"format": TASK_FORMAT, **fields}, f"The task {definition.id}")
@@ -108,9 +117,15 @@ def _prepare(
         written = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
         (root / "task.toml").write_text(tomli_w.dumps(written), encoding="utf-8")
         progress("Drawing the contact sheet", 0, 0)
+        if metric and (own := metric_of(Task(root, spec))):
+            (root / own.file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(metric, root / own.file)
         task = load_task(root)
         write_contact_sheet(track, task, root / CONTACT_SHEET)
         notes = [*dataset.notes, *_left_out_notes(request, out), *track.cautions(task)]
+        if (best := try_metric(task)) is not None:
+            short = ", so a perfect submission may not reach 1" * (best < 1 - 1e-6)
+            notes.append(f"By the task's own metric the references score {best:.3f}{short}.")
         if fitted_on and not spec.synthetic:
             notes += _unwinnable(track, task, len(fitted_on))
         root.rename(out)

@@ -24,6 +24,12 @@ def track_names() -> list[str]:
     return list(dict.fromkeys([*_built_in(), *sorted(entry_points(group=ENTRY_POINTS).names)]))
 
 
+def package_of(track: str) -> str:
+    """The distribution that brings a plug-in's track; empty for one of ours."""
+    entries = () if track in _built_in() else entry_points(group=ENTRY_POINTS, name=track)
+    return next((entry.dist.name for entry in entries if entry.dist), "")
+
+
 @cache
 def probes_of(track: str) -> Mapping[str, Probe[Any, Any]]:
     """The track's own, and those that other packages add to it as `TRACK.NAME`."""
@@ -57,4 +63,7 @@ def get_track(name: str) -> AnyTrack:
         return track
     for entry in entry_points(group=ENTRY_POINTS, name=name):
         return _loaded(entry, lambda kind: kind(), Track)  # type: ignore[type-abstract]
-    raise TaskError(f"Unknown track {name!r}. Choose one of: {', '.join(track_names())}.")
+    raise TaskError(
+        f"Unknown track {name!r}. Choose one of: {', '.join(track_names())}; or install the "
+        "plug-in that adds it."
+    )

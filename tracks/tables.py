@@ -236,8 +236,7 @@ def _entries(path: Path, document: Any, columns: set[str]) -> Iterator[tuple[str
     for key, rows in parts.items():
         for place, row in rows:
             if isinstance(row, dict) and (len(parts) > 1 or split_name(key.strip())):
-                row = {name: cell for name, cell in row.items() if column_key(name) != "split"}
-                row["split"] = key
+                row = row if _is_row(row, {"split"}) else row | {"split": key}
             yield f"{place} of {key}", row
 
 

@@ -145,6 +145,26 @@ class Limits(Frozen):
     """By default, the time left."""
 
 
+class BriefText(Frozen):
+    """Each text takes the place of the track's in the brief."""
+
+    goal: str = ""
+    inputs: str = ""
+    output: str = ""
+    scoring: str = ""
+    setup_hint: str = ""
+    validate_hint: str = ""
+
+
+class Metric(Frozen):
+    file: Relative
+    """Python in the task's folder, with a function `score(case, output)`."""
+    task_score: bool = True
+    """False only reports it, beside the track's score."""
+    shown: bool = False
+    """Whether the brief quotes the code."""
+
+
 class TaskSpec(Frozen):
     """The keys of `task.toml` that every track has. A track adds its own in a subclass."""
 
@@ -166,6 +186,10 @@ class TaskSpec(Frozen):
     models: tuple[Candidate, ...] = ()
     sandbox: SandboxNeeds = SandboxNeeds()
     limits: Limits = Limits()
+    brief: BriefText = BriefText()
+    metric: Metric | None = None
+    plug_in: str = ""
+    """The package that brings the track, so that it can be named where it is absent."""
 
     @field_validator("format")
     @classmethod
@@ -178,6 +202,13 @@ class TaskSpec(Frozen):
     def _restricted_is_offline(self) -> Self:
         if self.restricted and self.sandbox.network not in (None, "none"):
             raise ValueError("a restricted task has no network; remove `sandbox.network`")
+        return self
+
+    @model_validator(mode="after")
+    def _scoring_is_stated(self) -> Self:
+        decides = isinstance(self.metric, Metric) and self.metric.task_score
+        if decides and not getattr(self.brief, "scoring", True):
+            raise ValueError("the agent must know what `metric` scores; add `[brief] scoring`")
         return self
 
 

@@ -16,6 +16,7 @@ from harness.errors import UserError
 from harness.settings import STAGES, AgentSettings, Stage
 from tracks import driver
 from tracks.errors import explain
+from tracks.loading import open_task
 from tracks.registry import get_track
 from tracks.task import Frozen
 
@@ -23,6 +24,22 @@ if TYPE_CHECKING:
     from harness.episode import Run
 
 _MAX_PILOTS = 3
+_PIPELINE = "pipeline.py"
+
+
+def has_controls(track: str) -> bool:
+    return (get_track(track).folder / _PIPELINE).is_file()
+
+
+def require_controls(track: str) -> Path:
+    """The script through which the controls play the track."""
+    pipeline = get_track(track).folder / _PIPELINE
+    if not has_controls(track):
+        raise UserError(
+            f"The {track} track has no controls, which baseline, careless and --start-at need. "
+            f"Run it from the start with --model or --agent noop, or add {pipeline}."
+        )
+    return pipeline
 
 
 class Options(Frozen):
@@ -63,6 +80,9 @@ class Baseline(Control):
     def checks(self) -> bool:
         return self.options.checks
 
+    def _check_task(self, folder: Path) -> None:
+        require_controls(open_task(folder).spec.track)
+
     def solve(self, run: Run) -> None:
         self.play(run, STAGES[STAGES.index(run.start_at) :])
 
@@ -79,9 +99,7 @@ class Baseline(Control):
             run.execute_code("python", scripts.figure(job["model"], output))
 
     def _setup(self, run: Run) -> None:
-        pipeline = get_track(run.track).folder / "pipeline.py"
-        if not pipeline.is_file():
-            raise UserError(f"{pipeline} is missing, so no control can play this track.")
+        pipeline = require_controls(run.track)
         files = {
             "driver.py": Path(driver.__file__).read_text(encoding="utf-8"),
             "pipeline.py": pipeline.read_text(encoding="utf-8"),

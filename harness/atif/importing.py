@@ -48,6 +48,7 @@ class Known:
     outputs: Path | None = None
     tier: Tier | None = None
     name: str | None = None
+    trusted: Sequence[str] = ()
 
 
 def find_trajectories(path: Path) -> list[Path]:
@@ -103,7 +104,7 @@ def _write(folder: Path, record: RunRecord, events: Sequence[BaseEvent], known: 
         save(folder / RESULT_FILE, derive_result(folder, None).model_copy(update={"probe": probe}))
         return
     _copy_outputs(known.outputs, folder / WORKSPACE / OUTPUTS, record.task)
-    finish(folder)
+    finish(folder, trusted=known.trusted)
 
 
 def _copy_outputs(source: Path, target: Path, task: TaskRecord) -> None:

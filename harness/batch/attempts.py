@@ -95,7 +95,7 @@ def publish(
     """Score the attempt if need be, and move it into sight, which finishes its cell."""
     run_dir, target = folder.attempt(entry.cell, entry.attempt), folder.root / entry.cell
     if not scored:  # even a result does not show that judging and pruning were done
-        finish(run_dir, judge=settings.judge, prune=settings.prune, gate=gate)
+        finish(run_dir, None, settings.judge, settings.prune, gate, settings.trust_code)
     close(folder, entry)  # the judge may have added to the cost
     save(run_dir / RUN_FILE, load_record(run_dir).model_copy(update={"id": target.name}))
     save(run_dir / RESULT_FILE, load_result(run_dir).model_copy(update={"run_dir": str(target)}))

@@ -19,7 +19,7 @@ Identity = dict[str, str]
 
 _HOW_TO_REACH = {"api_base", "api_key_env", "request_timeout", "max_wait"}
 # The backend and the image are fixed for the whole batch.
-_WHERE = {"task", "sandbox", "image", "scratch", "prune"}
+_WHERE = {"task", "sandbox", "image", "scratch", "prune", "trust_code"}
 
 
 def digest(value: object) -> str:

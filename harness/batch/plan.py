@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from harness.agents.controls import require_controls
 from harness.agents.registry import make_agent
 from harness.batch.grid import MAX_CELLS, Grid, models_of
 from harness.batch.identity import Identity, agent_identity, digest, shared_identity
@@ -17,11 +18,12 @@ from harness.errors import UserError
 from harness.hashing import task_version
 from harness.network import decide_reach
 from harness.record import retired
+from harness.scoring import ensure_scorable
 from harness.settings import AgentSettings, RunSettings, Stage, Tier
 from harness.stored import Stored
 from sandboxes.registry import names as backend_names
 from tracks.catalog import find_task
-from tracks.registry import get_track, probes_of
+from tracks.registry import probes_of
 from tracks.task import Task
 
 
@@ -145,8 +147,9 @@ def _probes_by_task(grid: Grid, tasks: list[Task[Any]]) -> dict[str, tuple[str, 
     for task in tasks:
         if task.spec.id in known:
             raise UserError(f"Two tasks have the id {task.spec.id}. Remove or rename one.")
-        track = get_track(task.spec.track)
-        track.ensure_scorable(task)
+        ensure_scorable(task, grid.shared.trust_code)
+        if set(grid.start_at) - {"plan"}:
+            require_controls(task.spec.track)
         known[task.spec.id] = tuple(probes_of(task.spec.track)) if grid.probes else ()
     offered = sorted({probe for probes in known.values() for probe in probes})
     for probe in grid.probes:

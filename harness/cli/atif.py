@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from harness.cli.common import Json, out, print_json, printable, say
+from harness.cli.common import Json, TrustCode, out, print_json, printable, say
 
 
 def export(
@@ -50,6 +50,7 @@ def import_(
     ] = None,
     name: Annotated[str | None, Option(help="What reports call this agent.")] = None,
     runs: Annotated[Path, Option(help="Where the run folders are made.")] = Path("runs"),
+    trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
     """Make runs, with stage tags, from another harness's ATIF trajectories."""
@@ -65,7 +66,8 @@ def import_(
     files = find_trajectories(path)
     if outputs and len(files) > 1:
         raise UserError(f"--outputs is of one run, and {path} holds {len(files)}. Name one file.")
-    known = Known(find_task(task) if task else None, outputs, tiers.get(str(tier).lower()), name)
+    found = find_task(task) if task else None
+    known = Known(found, outputs, tiers.get(str(tier).lower()), name, trust_code or ())
     results, skipped = [], []
     for file in files:
         try:

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+TrustCode = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HASH", help="Let the task's own metric run, if it has this hash."),
+]
 
 
 def print_json(data: Any) -> None:
@@ -54,6 +58,6 @@ def key_values(pairs: list[str] | None, flag: str) -> dict[str, Any]:
             raise typer.BadParameter(f"{pair!r} is not KEY=VALUE.", param_hint=flag)
         try:
             table[last] = json.loads(text.lower() if text.lower() in ("true", "false") else text)
-        except ValueError:
+        except (ValueError, RecursionError):
             table[last] = text
     return parsed

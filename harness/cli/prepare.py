@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from harness.cli.common import Json, err, key_values, out, print_json, printable, say
+from harness.cli.common import Json, TrustCode, err, key_values, out, print_json, printable, say
 
 if TYPE_CHECKING:
     from tracks.prepare import Prepared
@@ -46,17 +46,24 @@ def prepare(
         list[str] | None, Option(metavar="URL", help="Where restricted data may be sent.")
     ] = None,
     seed: Annotated[int, Option(min=0, help="Seeds the choice of cases, and any simulation.")] = 0,
+    keys: Annotated[
+        Path | None, Option(metavar="TOML", help="Further keys of task.toml, such as a metric.")
+    ] = None,
+    trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
     """Make a task folder from a download, or from your own data."""
     # Before NumPy loads. On the candidates' small matrices, its threads wait for each other, which
     # on a busy machine takes many times as long as the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from harness.scoring import try_metric
     from tracks import prepare as preparing
     from tracks.catalog import tasks_dir
     from tracks.definitions import adapt_definition
     from tracks.errors import TaskError
+    from tracks.text import column_key, read_toml
 
+    own = {column_key(key): value for key, value in (read_toml(keys) if keys else {}).items()}
     definition = adapt_definition(
         name,
         track=track,
@@ -65,7 +72,8 @@ def prepare(
         cases=cases,
         aside=aside,
         options=key_values(option, "--set"),
-        task={
+        task=own
+        | {
             key: value
             for key, value in (("restricted", restricted), ("endpoints", endpoint))
             if value
@@ -75,8 +83,12 @@ def prepare(
         raise TaskError(f"Give the download as --source. {definition.access}".strip())
     folder = out_dir or tasks_dir() / definition.id
     unwanted = [name for given in leave_out or () for name in _names(given)]
+    trusted = trust_code or ()
+    beside = keys.parent if keys and "metric" in own else source or Path()
+    metric = _trusted_metric(definition.task.get("metric"), beside, trusted)
     with _progress() as progress:
-        prepared = preparing.prepare(definition, source or Path(), folder, seed, progress, unwanted)
+        asked = (definition, source or Path(), folder, seed, progress, unwanted, metric)
+        prepared = preparing.prepare(*asked, lambda task: try_metric(task, trusted, task.case_ids))
     for note in (*prepared.notes, *(prepared.checked.warnings if prepared.checked else ())):
         say(note, "yellow")
     if json:
@@ -84,6 +96,24 @@ def prepare(
         return
     lines = [*_summary(prepared), f"Run it: medstage run --task {out_dir or definition.id}"]
     out().print(printable("\n".join(lines)), soft_wrap=True)
+
+
+def _trusted_metric(table: object, beside: Path, trusted: Collection[str]) -> Path | None:
+    """The metric's file. Consent is asked for now, since the cases may take an hour to write."""
+    from pydantic import ValidationError
+
+    from tracks.errors import TaskError, explain
+    from tracks.own_metric import trusted_code
+    from tracks.task import Metric
+
+    if not isinstance(table, dict):
+        return None
+    try:
+        path = beside / Metric.model_validate(table).file
+    except ValidationError as error:
+        raise TaskError(f"[metric]: {explain(error)}. Correct it.") from None
+    trusted_code(path, trusted)
+    return path
 
 
 def _names(given: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from harness.cli.common import Json, key_values, out, print_json, printable, say
+from harness.cli.common import Json, TrustCode, key_values, out, print_json, printable, say
 
 
 def rescore(
@@ -17,6 +17,7 @@ def rescore(
     judge_setting: Annotated[
         list[str] | None, Option("--judge-set", metavar="KEY=VALUE", help="Such as vision=true.")
     ] = None,
+    trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
     """Derive tags and scores again from stored runs. Earlier results are kept."""
@@ -39,7 +40,7 @@ def rescore(
     done, skipped = [], {}
     for folder in folders:
         try:
-            done.append(rescoring.rescore(folder, settings))
+            done.append(rescoring.rescore(folder, settings, trust_code or ()))
         except (UserError, TaskError, InfraError, OSError) as error:
             skipped[str(folder)] = error
             say(f"Skipped {folder}: {error}", "yellow")

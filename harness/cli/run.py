@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from harness.cli.common import Json, key_values, out, print_json, say
+from harness.cli.common import Json, TrustCode, key_values, out, print_json, say
 
 if TYPE_CHECKING:
     from harness.result import Result
@@ -92,6 +92,7 @@ def run(
     seed: Annotated[int, Option(help="Seeds the probe, and the model where it takes one.")] = 0,
     scratch: Annotated[Path | None, Option(help="A local folder for the data's copy.")] = None,
     runs: Annotated[Path, Option(help="Where the run folder is made.")] = Path("runs"),
+    trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
     """Run one agent on one task, and print its scorecard."""

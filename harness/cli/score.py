@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from harness.cli.common import Json, out, print_json, printable, say
+from harness.cli.common import Json, TrustCode, out, print_json, printable, say
 
 _FAULTS_SHOWN = 10
 
@@ -13,6 +13,7 @@ _FAULTS_SHOWN = 10
 def score(
     task_dir: Annotated[str, Argument(help="A task folder, or a task's id.")],
     outputs_dir: Annotated[Path, Argument(help="Holds one folder per case.")],
+    trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
     """Print the task score of any submission."""
@@ -24,7 +25,7 @@ def score(
     from tracks.task import subfolders
 
     task = find_task(task_dir)
-    scored = score_outputs(task, outputs_dir)
+    scored = score_outputs(task, outputs_dir, trust_code or ())
     for caution in get_track(task.spec.track).cautions(task):
         say(caution, "yellow")
     if strays := sorted(set(subfolders(outputs_dir)) - set(task.case_ids)):

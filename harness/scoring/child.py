@@ -8,12 +8,16 @@ import resource
 import signal
 import sys
 import traceback
+from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tracks import evaluate, facts
-from tracks.errors import TaskError
+from tracks.errors import InvalidOutput, TaskError
 from tracks.loading import open_task
+from tracks.own_metric import OwnMetric, metric_of
 from tracks.registry import get_track, probes_of
 from tracks.scores import CaseScore
 from tracks.submission import locate
@@ -22,9 +26,26 @@ from tracks.submission import locate
 class Requests:
     """One method per kind of request."""
 
-    def __init__(self, task_dir: Path) -> None:
+    def __init__(self, task_dir: Path, trusted: Collection[str]) -> None:
         self.task = open_task(task_dir)
         self.track = get_track(self.task.spec.track)
+        self.trusted = trusted
+
+    @cached_property
+    def own(self) -> OwnMetric | None:
+        metric = metric_of(self.task)
+        return OwnMetric(self.task.root, metric, self.trusted) if metric else None
+
+    def try_metric(self, cases: list[str]) -> Any:
+        """Its mean score of these cases' references; None if the track has no perfect output."""
+        own, check = self.own, self.track.self_check(self.task.spec)
+        if own is None or check is None:
+            return None
+        tried = map(self.task.case, cases)
+        try:
+            return fmean(own.measure(c, c.private / check.reference)["own_score"] for c in tried)
+        except InvalidOutput:
+            return 0.0
 
     def check(self, case: str, root: str, relative: str) -> Any:
         public = self.task.public_case(case)
@@ -44,14 +65,18 @@ class Requests:
         return facts.bounded(size | facts.facts_of_file(path, read_pixels))
 
     def score(self, case: str, root: str, relative: str) -> Any:
-        return evaluate.score_output(self.track, self.task, case, Path(root), relative).model_dump()
+        return evaluate.score_output(
+            self.track, self.task, case, Path(root), relative, self.own
+        ).model_dump()
 
     def fail(self, case: str, reason: str) -> Any:
-        return evaluate.score_failure(self.track, self.task, case, "invalid", reason).model_dump()
+        return evaluate.score_failure(
+            self.track, self.task, case, "invalid", reason, self.own
+        ).model_dump()
 
     def pool(self, cases: dict[str, Any]) -> Any:
         scores = {case: CaseScore.model_validate(score) for case, score in cases.items()}
-        return evaluate.pool_scores(self.track, self.task, scores).model_dump()
+        return evaluate.pool_scores(self.track, self.task, scores, self.own).model_dump()
 
     def shows(self, case: str, root: str, relative: str, probe: str) -> Any:
         output = self._output(case, root, relative)
@@ -79,7 +104,7 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def main(task_dir: str, memory_bytes: str) -> None:
+def main(task_dir: str, memory_bytes: str, *trusted: str) -> None:
     # Libraries print, so answers leave by a descriptor of their own.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -95,7 +120,7 @@ def main(task_dir: str, memory_bytes: str) -> None:
         # CPU time and not wall time, so that a busy machine cannot change a score.
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
         try:
-            requests = requests or Requests(Path(task_dir))
+            requests = requests or Requests(Path(task_dir), trusted)
             answer = json.dumps({"value": getattr(requests, kind)(**arguments)}, default=_plain)
         except TaskError as error:
             answer = json.dumps({"task_error": str(error)})

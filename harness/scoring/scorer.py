@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -15,6 +15,7 @@ from harness.errors import InfraError, UserError
 from harness.scoring.worker import SECONDS_VARIABLE, Fault, Overwhelmed, Worker
 from tracks.errors import TaskError
 from tracks.facts import Facts
+from tracks.own_metric import metric_of, trusted_code
 from tracks.registry import get_track
 from tracks.scores import CaseScore, OutputCheck, TaskScore
 from tracks.task import Task
@@ -33,10 +34,10 @@ def _usable_cpus() -> int:
 class Scorer:
     """An output is given as a `root`, which no link may leave, and a path relative to it."""
 
-    def __init__(self, task: Task[Any]) -> None:
-        self.task = task
+    def __init__(self, task: Task[Any], trusted: Collection[str] = ()) -> None:
+        self.task, self._trusted = task, trusted
         self._output_file = get_track(task.spec.track).output_file
-        self._workers = [Worker(task.root)]
+        self._workers = [Worker(task.root, trusted)]
 
     def __enter__(self) -> Self:
         return self
@@ -127,7 +128,8 @@ class Scorer:
                 work(worker, key)
 
         wanted = min(_usable_cpus(), _MAX_WORKERS, len(waiting))
-        self._workers += [Worker(self.task.root) for _ in range(wanted - len(self._workers))]
+        while len(self._workers) < wanted:
+            self._workers.append(Worker(self.task.root, self._trusted))
         with ThreadPoolExecutor(len(self._workers)) as pool:
             try:
                 list(pool.map(drain, self._workers))
@@ -154,10 +156,29 @@ def _score(worker: Worker, case: str, root: Path, relative: str) -> CaseScore:
     raise InfraError(f"{case} could not be scored within the caps. Raise {SECONDS_VARIABLE}.")
 
 
-def score_outputs(task: Task[Any], outputs: Path) -> TaskScore:
+def try_metric(task: Task[Any], trusted: Collection[str], cases: Sequence[str]) -> float | None:
+    """What the task's own metric gives these cases' references, if it has one and they can tell."""
+    if (metric := metric_of(task)) is None:
+        return None
+    trusted_code(task.root / metric.file, trusted)
+    with contextlib.closing(Worker(task.root, trusted)) as worker:
+        try:
+            score: float | None = worker.ask("try_metric", len(cases), cases=cases)
+        except Overwhelmed as cause:
+            raise TaskError(f"With {task.root / metric.file}, a reference {cause}.") from None
+    return score
+
+
+def ensure_scorable(task: Task[Any], trusted: Collection[str]) -> None:
+    """Refuse, before anything is spent, a task that could not be scored afterwards."""
+    get_track(task.spec.track).ensure_scorable(task)
+    try_metric(task, trusted, task.case_ids[:1])
+
+
+def score_outputs(task: Task[Any], outputs: Path, trusted: Collection[str] = ()) -> TaskScore:
     """The task score of the submission `outputs/<case>/…`."""
     if not outputs.is_dir():
         raise UserError(f"{outputs} is not a folder. Give the one that holds a folder per case.")
-    get_track(task.spec.track).ensure_scorable(task)
-    with Scorer(task) as scorer:
+    ensure_scorable(task, trusted)
+    with Scorer(task, trusted) as scorer:
         return scorer.score(outputs.absolute(), "")

@@ -9,6 +9,7 @@ import selectors
 import signal
 import subprocess
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,8 @@ def _cap(variable: str, default: float) -> float:
 
 
 class Worker:
-    def __init__(self, task_dir: Path) -> None:
-        self._task_dir = task_dir
+    def __init__(self, task_dir: Path, trusted: Collection[str] = ()) -> None:
+        self._task_dir, self._trusted = task_dir, trusted
         self._memory = int(_cap(MEMORY_VARIABLE, DEFAULT_MEMORY_GIB) * (1 << 30))
         self._cpu_seconds = _cap(SECONDS_VARIABLE, DEFAULT_CPU_SECONDS)
         self._child = self._start()
@@ -77,7 +78,7 @@ class Worker:
         path = os.pathsep.join(entry for entry in sys.path if entry)
         module = [sys.executable, "-P", "-m", "harness.scoring.child"]
         return subprocess.Popen(
-            [*module, str(self._task_dir), str(self._memory)],
+            [*module, str(self._task_dir), str(self._memory), *self._trusted],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

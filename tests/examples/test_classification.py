@@ -46,6 +46,7 @@ def test_its_task_is_prepared_and_its_agent_runs(tmp_path, env):
         folder.mkdir(parents=True, exist_ok=True)
         Image.new("L", (8, 8), number % 2 * 200 + number).save(folder / f"p{number}.png")
     medstage("prepare", "my-xrays", "--source", "xrays", "--aside", 0, cwd=tmp_path, env=env)
+    assert '"medstage-classification"' in (tmp_path / "tasks/my-xrays/task.toml").read_text()
     label_all = (
         'for c in $(ls "$DATA_DIR"); do mkdir -p outputs/$c; echo dark > outputs/$c/label.txt; done'
     )

@@ -135,6 +135,11 @@ def test_rows_in_a_json_object(prepared, document):
     }
 
 
+def test_a_rows_own_split_outranks_its_key(prepared):
+    rows = {"train": [ROW | {"question": "Other?"}], " ": [ROW | {"split": "test"}]}
+    assert list(questions(prepared({"t.json": json.dumps(rows)}))) == ["Which?"]
+
+
 @pytest.mark.parametrize("name", ["b.dcm.png", "b.dcm", "B"])
 def test_an_image_with_a_double_suffix(prepared, name):
     done = prepared({"t.csv": table(HEADER, (name, "Which?", "liver")), "b.dcm.png": png(7)})
