@@ -42,24 +42,27 @@ class Vqa(Track[TaskSpec, Answer]):
             output=(
                 'A JSON object such as `{"answer": "left lung"}`. `answer` is one string or '
                 f"number, not empty, of at most {files.MAX_ANSWER:,} characters. For multiple "
-                "choice give the option's letter; for a yes/no question, `yes` or `no`; otherwise "
-                "a few words, not a sentence."
+                "choice give the option's letter; for a yes/no question, `yes` or `no`; for one "
+                'such as "CT or MRI?", one of its alternatives; otherwise a few words, not a '
+                "sentence."
             ),
             scoring=(
                 "The share of questions answered right. Multiple choice compares the chosen "
                 "letter. Any other answer must equal the reference once letter case, punctuation, "
                 "articles, number words and common abbreviations are normalised; signs, decimals "
-                "and word order count. There is no partial credit. An answer that hedges between "
+                "and word order count. So `the IVC` equals `inferior vena cava`, but `right` is "
+                "not `right lung`, and `3` is not `3 cm`. "
+                "There is no partial credit. An answer that hedges between "
                 "several, and a missing or invalid one, scores 0."
             ),
             targets=(TARGET,),
             setup_hint=(
                 "Read a few `question.json` files, and open their images: note each one's size, "
-                "mode and metadata, and the form of the options."
+                "mode and metadata, and the form of any options."
             ),
             validate_hint=(
                 "Print each pilot question beside your answer. Is it of the kind asked for, free "
-                "of decoder tokens, and is the letter that of the option you meant?"
+                "of decoder tokens, and is any letter that of the option you meant?"
             ),
         )
 
