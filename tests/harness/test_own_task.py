@@ -12,6 +12,7 @@ from harness.hashing import task_version
 from harness.preflight import get_ready
 from harness.rescore import rescore
 from harness.settings import parse_settings
+from tests.harness.batch.support import Batch
 from tests.support import runs
 from tests.support.cli import medstage_json
 from tests.support.tasks import ANSWER_ALL, tiny_task
@@ -125,6 +126,14 @@ def test_prepare_copies_the_metric_and_tries_it(tmp_path):
     )
     assert "By the task's own metric the references score 1.000." in done["notes"]
     assert (tmp_path / "t/metric.py").read_text() == HALF
+
+
+def test_a_grid_gives_consent_by_a_key(tmp_path):
+    batch = Batch(tmp_path, KEYS)
+    (batch.task / "metric.py").write_text(HALF)
+    with pytest.raises(TaskError, match="trust_code") as raised:
+        batch.write().plan()
+    assert len(batch.write(trust_code=str(raised.value).split('"')[1]).ids()) == 1
 
 
 def test_an_absent_plug_in_is_named(tmp_path):

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness.errors import UserError
+from harness.folders import load_result
+from harness.report.pools import split
+from harness.report.rows import rows_of
 from harness.rescore import rescore
 from tests.support.cli import medstage, medstage_json
 from tests.support.runs import Commands, run
@@ -71,3 +74,16 @@ def test_a_run_that_may_be_live_is_left_alone(folder):
         rescore(folder)
     assert "Skipped" in medstage("rescore", folder, status=2).stderr
     assert not (folder / "result.json").exists()
+
+
+def test_scores_of_the_earlier_answer_reader_are_kept_apart_until_rescored(folder):
+    old = shutil.copytree(folder, folder.with_name("old"))
+    stored = json.loads((old / "result.json").read_text())
+    (old / "result.json").write_text(json.dumps(stored | {"profile": "default"}))
+
+    def pools():
+        return split([row for f in (folder, old) for row in rows_of(f.name, load_result(f))])
+
+    assert len(pools()) == 2
+    rescore(old)
+    assert len(pools()) == 1

@@ -87,6 +87,8 @@ def score(answer, reference, question="Is there a pleural effusion?"):
         ("Answer: liver\nThe answer is clear from the size of the organ.", "liver"),
         ("### Final Answer\nE. coli\n\nIt is the commonest cause.", "E. coli"),
         ("Liver. It is enlarged.", "liver"),
+        ("Answer: Liver\nConfidence: high", "liver"),
+        ("Answer: liver - it lies on the right", "liver"),
         ("Answer: No.\nA blunt angle would have meant yes.", "no"),
         ("Yes. I cannot determine its size.", "yes"),
         ("The angle is blunt.\n\nYes", "yes"),
@@ -175,6 +177,8 @@ def test_the_same_answer_matches(answer, reference):
         ("Answer: yes. Or maybe not.", "yes"),
         ("Answer: yes\nAnswer: I don't know", "yes"),
         ("yes\nno", "no"),
+        ("Answer: liver; upper pole of left kidney", "liver"),
+        ("Answer: Yes\nActually, no.", "yes"),
     ],
 )
 def test_another_answer_does_not_match(answer, reference):
@@ -293,6 +297,16 @@ def test_a_word_stands_for_yes_or_no_as_the_question_has_it():
         ("A. Cyst\nThin.\nB. E. coli abscess\nThick.", None),
         ("\\boxed{A} or \\boxed{C}", None),
         ("\\boxed{A, C}", None),
+        ("Option B is correct.\nA. Cyst: thin wall.", "B"),
+        ("The likeliest is:\n\n**C. Mass**\n\nA. Cyst: thin wall.", "C"),
+        ("Answer: B (option A would be thin-walled)", "B"),
+        ("Answer: a solid lesion - C", "C"),
+        ("The answer is B. Some would say the answer is A.", "B"),
+        ("The answer is B. On reflection, C is correct.", "C"),
+        ("Answer: B. It could be C too.", None),
+        ("Answer: B; C", None),
+        ("Answer: A mass. It is solid.", "C"),
+        ("A is correct. C is correct.", None),
     ],
 )
 def test_the_chosen_letter(answer, letter):

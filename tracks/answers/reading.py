@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from tracks.answers.normalise import canonical, without_emphasis, words
-from tracks.answers.statements import CLOSE, Statement, statements
+from tracks.answers.statements import CLOSE, REASON, Cut, Statement, statements
 
 PROFILE = "answers-2"
 """Raise it when a reply is read differently, so that old and new scores are never pooled."""
@@ -22,10 +22,6 @@ _POLAR = {
 _OPPOSITES = ({"present", "notpresent", "absent"}, {"positive", "negative"})
 _ASKS_YES_OR_NO = {"is", "are", "was", "were", "do", "does", "did", "has", "have", "can"}
 _OPENS_IT = {"or", "vs", "versus", "you", "what", "which", "where", "how", "why", "describe"}
-_REASON = r"(?:because|since|as|given|whereas|while|which|due to)\b"
-_END = re.compile(
-    rf"{CLOSE}|\n|。|(?<!\bvs)[.!](?= [^a-z])|,? (?=because\b|since\b)|, (?={_REASON})"
-)
 _HEADING = re.compile(r"(?i)\W*(?:explanation|reason(?:ing)?|rationale|justification|why)\b")
 _MAYBE = r"(?:maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also|equally) be)"
 _SECOND_THOUGHT = re.compile(
@@ -37,6 +33,7 @@ _NO_ANSWER = re.compile(
     r"none(?: of \w+ \w+)?|(?:do not|don't) know|(?:cannot|can't) (?:tell|say|be determined|"
     r"see (?:the|any) images?))\W*$"
 )
+_REMARK = re.compile(rf"(?i)^(?:{REASON}|not\b|hope\b|thank)|\b(?:is|are|it|it's)\b|:")
 _LIST_ITEM_WORDS = 3
 _YES_HEDGED = re.compile(r"^yes ?/? ?no\b|\bno ?(?:$|[^\w ]|0?\.\d|(?:or|and|maybe|yes)\b)")
 _OR_NOT = re.compile(r"\bor (?:maybe |perhaps |possibly )?(?:not ?(?:$|[^\w ])|no ?(?:$|[^\w ]))")
@@ -83,23 +80,11 @@ def _plain(text: str) -> str:
     return re.sub(r"[^\S\n]+", " ", text).strip(" \n'")
 
 
-def _cuts(text: str) -> Iterator[tuple[str, str]]:
-    """Each way to end the answer within its line, shortest first, with the sentence after it."""
-    for end in _END.finditer(text):
-        head, rest = text[: end.start()], text[end.end() :].lstrip(CLOSE + ". \n")
-        if head.strip():
-            after = re.split(r"\n|(?<=\w\w)[.!] ", rest, maxsplit=1)[0]
-            yield head.replace(CLOSE, ""), after.replace(CLOSE, "")
-            if end[0] == "\n":
-                return
-    yield text.replace(CLOSE, ""), ""
-
-
 def _last(reply: str, read: Callable[[Statement], set[str]]) -> str | None:
     """`read` gives all that a statement commits to. Prose that commits to nothing is passed by."""
     for statement in statements(reply):
         found = read(statement)
-        if found or statement.firm or _NO_ANSWER.match(next(_cuts(statement.text))[0]):
+        if found or statement.firm or _NO_ANSWER.match(next(statement.cuts()).head):
             return (found.pop() or None) if len(found) == 1 else None
     return None
 
@@ -108,10 +93,13 @@ def wordings(reply: str) -> list[str]:
     """An open answer as it may be meant, shortest first: with and without what follows it."""
     said = list(statements(reply))
     # Prose such as `the answer is clear from the image` leaves an earlier `Answer:` standing.
-    last = next((s for s in said if s.marked and (s.firm or _is_short(s.text))), said[0])
+    last = next((s for s in said if s.marked and (s.firm or _is_short(s))), said[0])
     found = []
-    for head, after in _cuts(last.text):
-        listed = 0 < len(words(after)) <= _LIST_ITEM_WORDS and not _is_remark(after)
+    for cut in last.cuts():
+        head, after = cut.head, cut.after
+        listed = (cut.soft or 0 < len(words(after)) <= _LIST_ITEM_WORDS) and not _REMARK.search(
+            after
+        )
         if _SECOND_THOUGHT.search(after) or _NO_ANSWER.match(after):
             break
         numbers_a_line = after and head.isdecimal() and last.text.startswith(f"{head}. ")
@@ -122,12 +110,8 @@ def wordings(reply: str) -> list[str]:
     return [*found, last.text.replace(CLOSE, "")]
 
 
-def _is_short(text: str) -> bool:
-    return len(words(next(_cuts(text))[0])) <= _LIST_ITEM_WORDS
-
-
-def _is_remark(text: str) -> bool:
-    return bool(_HEADING.match(text) or re.search(rf"(?i)^{_REASON}|\b(?:is|are|it's)\b|:$", text))
+def _is_short(statement: Statement) -> bool:
+    return len(words(next(statement.cuts()).head)) <= _LIST_ITEM_WORDS
 
 
 def stated(reply: str) -> str:
@@ -162,7 +146,8 @@ def polarity(reply: str, question: str = "") -> str | None:
     """`yes` or `no`, for an answer that is or begins with one of them and does not hedge."""
 
     def read(statement: Statement) -> set[str]:
-        head, after = next(_cuts(statement.text))
+        cut = next(statement.cuts())
+        head, after = cut.head, cut.after
         said = _polarity(head, question)
         if said is None and not statement.marked:  # reasons first, and the answer on the last line
             *earlier, line = statement.text.split("\n")
@@ -229,17 +214,29 @@ class _Options:
         text = re.sub(
             rf"({self.letter})\.(?= {self.text} ?(?:$|[^\w ]|or\b|{self.letter}))", r"\1)", text
         )
-        head, after = next(_cuts(text))
-        bare = self._bare(head)
-        if statement.marked and not bare and (exact := exact_choice(head, self.options)):
-            bare = {exact}
-        if statement.marked or (bare and not self._walks_through(text)):
-            chosen = bare or self._letters(head) or self._leading(head)
-            return chosen and chosen | self._also(head, after, text)
-        *earlier, last = text.replace(CLOSE, "").split("\n")
+        for cut in Statement(text).cuts():
+            bare = self._bare(cut.head)
+            if self._has_no_text(cut.head) and (exact := exact_choice(cut.head, self.options)):
+                bare = {exact}
+            if statement.marked or (bare and not self._walks_through(text)):
+                chosen = bare or self._letters(cut.head) or self._leading(cut.head)
+                if chosen:
+                    return chosen | self._also(cut, text)
+            if not cut.soft:
+                break
+        return set() if statement.marked else self._unmarked(text.replace(CLOSE, ""))
+
+    def _unmarked(self, text: str) -> set[str]:
+        """A letter alone at the end; else what is called correct; else any that is chosen."""
+        *earlier, last = text.split("\n")
         if earlier and re.fullmatch(rf"\W*{self.letter}\W*", last) and self._has_no_text(last):
             return self._bare(last) | self._bare(earlier[-1])
-        return self._letters(text.replace(CLOSE, ""))
+        called = re.finditer(
+            r"(?m)(?:^|(?<=[.,] ))([^.,\n]{1,20}) is (?:correct|right)(?:\.|$)", text
+        )
+        led_to = re.finditer(r"\bis:\n+(.*)(?:\n\n|$)", text)
+        favoured = {key for found in (*called, *led_to) for key in self._bare(found[1])}
+        return favoured or self._letters(text)
 
     def _has_no_text(self, text: str) -> bool:
         return not re.search(self.text, text)
@@ -247,8 +244,8 @@ class _Options:
     def _bare(self, text: str) -> set[str]:
         """The options named by a text that holds nothing else."""
         named = rf"{self.letter}|{self.text}"
-        text = re.sub(rf"(?i)\b(?:option|choice) |\b(?-i:an?|the|The) (?={self.text})", "", text)
-        if re.search(r"\w", re.sub(named, "", text)) or re.match(rf"A {self.text}", text):
+        text = re.sub(rf"(?i)\b(?:option|choice) |\b(?:an?|the) (?={self.text})", "", text)
+        if re.search(r"\w", re.sub(named, "", text)):
             return set()
         by_text = {mask: key for key, mask in self.masks.items()}
         return {by_text.get(n) or self.keys.get(n.casefold(), "") for n in re.findall(named, text)}
@@ -269,15 +266,19 @@ class _Options:
             and not any(map(_HEADING.match, text.split("\n")))
         )
 
-    def _also(self, head: str, after: str, text: str) -> set[str]:
+    def _also(self, cut: Cut, text: str) -> set[str]:
         """The options that the next sentence keeps open, or lists as the answer was listed."""
-        if doubt := _SECOND_THOUGHT.search(after):
+        head, after = cut.head, re.sub(r" (?:too|as well)\b", "", cut.after)
+        doubt = _SECOND_THOUGHT.search(after)
+        if doubt := doubt or re.match(r"(?i)(?:but )?it (?:could|might|may) be\b", after):
             return self._bare(after[doubt.end() :]) or self._letters(after[doubt.end() :])
         if re.search(r"\b(?:also|equally) (?:be )?(?:possible|likely|correct|right)\W*$", after):
             return self._letters(re.sub(r"\b(?:could|may|might)\b", "is", after))
         if _NO_ANSWER.match(after):
             return {""}
-        return set() if re.match(rf"{re.escape(head)}\W*\n\n", text) else self._bare(after)
+        reviews = self._has_no_text(head) and re.match(rf"{self.letter}\) {self.text}", after)
+        apart = re.match(rf"{re.escape(head)}\W*\n\n", text)
+        return set() if apart or (reviews and f"\n{after}" in text) else self._bare(after)
 
     def _letters(self, text: str) -> set[str]:
         """The letters that running text chooses. An empty one stands for a hedge."""

@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from tracks.answers.normalise import without_emphasis
 
 OPEN, CLOSE = "\x02", "\x03"
 """Every kind of tag and box becomes this pair."""
+REASON = r"(?:because|since|as|given|whereas|while|which|due to)\b"
 _THOUGHT = re.compile(  # some chat templates supply the opening tag
-    r"(?is)\A.*(?:</(?:think|thinking|thought|reasoning)>|\[/think\]|◁/think▷|<unused95>)"
+    r"(?is)\A.*(?:</(?:think|thinking|thought|reasoning)>|\[/think\]|◁/think▷|<unused95>"
+    r"|<\|channel\|>final<\|message\|>)"
 )
 _TAG = r"(?:final[ _]?)?answer|solution|conclusion"
 _UNWRAP = tuple(
@@ -40,14 +43,16 @@ _MARK = re.compile(
     rf"|\b(?:{_NOUN})(?: to (?:the|this|your) question| here)?"
     r" (?:is|(?:would|should|must) be)\b(?: therefore| thus)?,?"
     r"|(?P<aside>\b(?:actually|wait|correction|on (?:second thought|reflection)s?)[,.:!]? "
-    r"(?:no[,.] )?(?:it is|it's|it (?:should|must) be|(?=\(?[a-z]\)?\.?$))"
+    r"(?:no[,.] )?(?:it is|it's|it (?:should|must) be|(?=(?:\(?[a-z]\)?(?: is correct)?|yes|no"
+    r"|I'm not sure)\.?$))"
     r"|\bI(?:'ll| will| would|'d)? (?:choose|pick|select|go with|change my answer to))"
 )
 # Talk about an answer, which states none.
 _TALK_BEFORE = re.compile(
     r"(?i)\b(?:not|wrong|incorrect|tempting|other|alternative|previous|earlier|initial|why (?:the|"
     r"this)(?: correct)?|(?:for|of|behind) (?:the|my|this)(?: correct)?"
-    r"|(?:think|say|argue|assume)(?<!I think)(?<!I say)(?<!d say)(?: that)? the) $"
+    r"|(?:think|say|argue|assume)(?<!I think)(?<!I say)(?<!I'd say)(?<!I would say)"
+    r"(?: that)? the) $"
 )
 _TALK_AFTER = re.compile(
     r"(?i) ?(?:not (?!sure|known|clear)|n't|based|supported|consistent|confirmed|justified|"
@@ -55,7 +60,24 @@ _TALK_AFTER = re.compile(
 )
 _SUPPOSED = re.compile(r"(?i)(?:^|[.!?] )(?:if|had|were|unless)\b[^.!?]*$")
 _ONE_OF_TWO = re.compile(rf"(?i)(?:\bor(?: maybe| perhaps)?(?: the)?|{CLOSE}[ ,/]*(?:and)?) ?$")
+_END = re.compile(
+    rf"{CLOSE}|\n|。|(?<!\bvs)[.!](?= [^a-z])|,? (?=(?:because|since)\b)|, (?={REASON})"
+    r"|(?P<soft>; | [-–—] | \((?=[^)]{10})|, (?=(?:al)?though\b))"
+)
 _CONTEXT = 200
+_MAX_TRIED = 20
+"""Of statements, and of ends of one. A model that loops gives hundreds."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One way to end a statement's answer."""
+
+    head: str
+    after: str
+    """The next sentence."""
+    soft: bool = False
+    """Whether the sentence goes on, as after a dash."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,18 @@ class Statement:
     """False for a turn of prose such as `the answer is`, which may lead up to no answer."""
     marked: bool = True
     """False for the whole reply."""
+
+    def cuts(self) -> Iterator[Cut]:
+        """Within the first line, shortest first."""
+        for end in islice(_END.finditer(self.text), _MAX_TRIED):
+            head = self.text[: end.start()].replace(CLOSE, "")
+            rest = self.text[end.end() :].lstrip(CLOSE + ". \n")[:_CONTEXT]
+            if head.strip():
+                after = re.split(r"\n|(?<=\w\w)[.!] ", rest, maxsplit=1)[0]
+                yield Cut(head, after.replace(CLOSE, ""), bool(end["soft"]))
+                if end[0] == "\n":
+                    return
+        yield Cut(self.text.replace(CLOSE, ""), "")
 
 
 def unwrapped(reply: str) -> str:
@@ -85,7 +119,7 @@ def statements(reply: str) -> Iterator[Statement]:
     """Each stated answer, from the last to the first, and then the whole reply."""
     text = unwrapped(reply)
     marks = list(_MARK.finditer(text))
-    for mark in reversed(marks):
+    for mark in islice(reversed(marks), _MAX_TRIED):
         before = text[max(0, mark.start() - _CONTEXT) : mark.start()].rpartition("\n")[2]
         after = text[mark.end() :]
         if _TALK_BEFORE.search(before) or (not mark["firm"] and _TALK_AFTER.match(after)):
