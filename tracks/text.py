@@ -72,16 +72,20 @@ _encodings = ContextVar("encodings", default=_SETTLED)
 
 def _decoded(raw: bytes, named: str | None) -> tuple[str, str]:
     """The text, and its encoding: that of its BOM, else UTF-8, else the named or a guessed one."""
+    if raw.isascii():  # nothing to decide, and each scoring process is spared the import
+        return _with_line_feeds(raw.decode()), "utf-8"
     from bs4.dammit import UnicodeDammit
 
-    if not raw:  # the library takes an empty text for a failure
-        return "", "utf-8"
     read = UnicodeDammit(raw, user_encodings=["utf-8", named or "utf-8"])
     text, taken = read.unicode_markup, (read.original_encoding or "utf-8").lower()
     expected = not named or taken.startswith(_UNICODE) or lookup(taken) == lookup(named)
     if text is None or (text and read.contains_replacement_characters) or not expected:
         raise ValueError(f"binary data, or text that is not UTF-8{f' or {named}' * bool(named)}")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"), taken
+    return _with_line_feeds(text.lstrip("\ufeff")), taken
+
+
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def decode(raw: bytes) -> str:
