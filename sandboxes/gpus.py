@@ -101,7 +101,7 @@ class GpuCheck:
         if self._wanted:
             done = sandbox.execute("python", _trial(launch=True), CUDA_SECONDS)
             remedy = (
-                "Check the NVIDIA driver. One before 580, or a V100, needs `--image full-cu12`."
+                "Check the NVIDIA driver. One before 580, or a V100, needs `--image full-cuda12`."
             )
             self._python = self._read(done, remedy)["python"]
 

@@ -50,7 +50,7 @@ def test_a_driver_that_starts_but_launches_no_kernel_is_refused(two_gpus, tmp_pa
         with pytest.raises(SandboxError, match="error 209 in cuLaunchKernel"):
             gpus.GpuCheck(sandbox)
         (tmp_path / "workspace/torch.py").write_text(OLD_DRIVER)
-        with pytest.raises(SandboxError, match=r"CUDA 13.0 says: .* too old.*full-cu12"):
+        with pytest.raises(SandboxError, match=r"CUDA 13.0 says: .* too old.*full-cuda12"):
             gpus.GpuCheck(sandbox)
 
 
