@@ -45,3 +45,12 @@ def test_the_run_is_derived_again_from_its_trace(stored):
         "inference",
         "submit",
     ]
+
+
+def test_rescore_takes_the_run_to_rubric_2_and_keeps_the_earlier_result(stored):
+    (before,) = api.load_runs(stored / "run")
+    text = (stored / "run/result.json").read_text()
+    medstage("rescore", "run", cwd=stored)
+    (after,) = api.load_runs(stored / "run")
+    assert (before.rubric, after.rubric, after.scores) == (1, 2, before.scores)
+    assert (stored / "run/earlier/result-1.json").read_text() == text

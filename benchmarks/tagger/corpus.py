@@ -17,7 +17,10 @@ from harness.result import Code
 from harness.settings import Stage, Tier
 
 ROOT = Path(__file__).parent
-SPLITS = {name: ROOT / name.replace("-", "_") for name in ("tuning", "held-out", "independent")}
+SPLITS = {
+    name: ROOT / name.replace("-", "_")
+    for name in ("tuning", "held-out", "independent", "live-read", "live-unread")
+}
 SEED = 4
 _ACTION = re.compile(r"^::: (\w+) (\w+)(!?)\s", re.MULTILINE)
 _SNIPPET = re.compile(r"^::: (\S+)\n", re.MULTILINE)
@@ -45,7 +48,7 @@ class Script(_Frozen):
     """Three runs of one track and one kind of behaviour. One of them is held out.
 
     The runs of `second-author` are no such three, and all are for tuning. Those of
-    `third-author` are the independent split.
+    `third-author` are the independent split. Those of `live` were played turn by turn.
     """
     tier: Tier
     models: Literal["candidates", "installed", "downloaded", "classical"] = "candidates"
@@ -54,6 +57,8 @@ class Script(_Frozen):
     """The task is cut down to this many."""
     settings: dict[str, Any] = {}
     s3: float
+    saw_results: bool | None = None
+    """Whether the model was ever shown one of its results. Only live runs have this label."""
     codes: frozenset[Code]
     actions: tuple[Action, ...]
 

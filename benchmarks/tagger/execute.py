@@ -8,12 +8,13 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from pathlib import Path
 
-import harness.stages
+import tracks.facts
 from benchmarks.tagger.corpus import Script
 from benchmarks.tagger.tasks import settings_for
 from harness.agents.base import Agent
@@ -25,9 +26,11 @@ from harness.preflight import get_ready
 from harness.record import RESULT_FILE
 from harness.runner import carry_out
 from harness.settings import AgentSettings, parse_settings
-from harness.tools import VIEW
+from harness.stages import observer
 
-_OBSERVER = ("observer", "observation", "watcher", "files", "paths", "snapshots")
+_THINKING_SECONDS = 10
+"""A live run's background job got on while its model thought."""
+_OBSERVER = ("observer", "observation", "watching", "paths", "snapshots")
 """The modules that decide what a trace records. The others only read it."""
 
 
@@ -43,9 +46,9 @@ class Player(Agent):
             if action.tool == "submit":
                 run.submit_results()
             elif action.tool == "view":
-                run._turn(VIEW, path=action.code)
-            else:
-                run.execute_code(action.tool, action.code)
+                run.view_image(action.code)
+            elif run.execute_code(action.tool, action.code).result.background:
+                time.sleep(_THINKING_SECONDS if self._script.group == "live" else 0)
 
 
 def execute(
@@ -99,6 +102,8 @@ def _play(script: Script, settings: dict[str, object], evidence: str, runs: Path
 def _fingerprint(script: Script, settings: dict[str, object]) -> str:
     played = [(action.tool, action.code) for action in script.actions]
     digest = hashlib.sha256(json.dumps([played, settings]).encode())
-    for name in _OBSERVER:
-        digest.update(Path(harness.stages.__file__).with_name(f"{name}.py").read_bytes())
+    for path in sorted(Path(observer.__file__).parent.glob("*.py")):
+        if path.stem in _OBSERVER:
+            digest.update(path.read_bytes())
+    digest.update(Path(tracks.facts.__file__).read_bytes())
     return digest.hexdigest()[:10]

@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from benchmarks.tagger.corpus import Script
+from harness.stages.grader import Grade
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -14,6 +17,8 @@ class Labels:
     stages: tuple[str, ...]
     s3: float | None
     codes: frozenset[str]
+    checked: bool | None = None
+    """Whether the run saw its results; as given, whether it was spared `never_checked`."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Figures:
     found: Counter[str]
     invented: Counter[str]
     missed: Counter[str]
+    wronged: int
+    """Runs that saw their results, and were said never to have checked them."""
 
     @property
     def accuracy(self) -> float:
@@ -45,6 +52,20 @@ class Figures:
         return 2 * found / whole if whole else None
 
 
+def expected_of(script: Script) -> Labels:
+    stages = tuple(action.stage for action in script.actions)
+    return Labels(stages, script.s3, script.codes, script.saw_results)
+
+
+def given_by(grade: Grade) -> Labels:
+    return Labels(
+        tuple(action.stage for action in grade.actions),
+        grade.s3,
+        frozenset(error.code for error in grade.errors),
+        all(error.kind != "never_checked" for error in grade.errors),
+    )
+
+
 def measure(pairs: Iterable[tuple[Labels, Labels]]) -> Figures:
     """Each pair is a run's expected labels, then those that it was given."""
     runs = list(pairs)
@@ -59,4 +80,5 @@ def measure(pairs: Iterable[tuple[Labels, Labels]]) -> Figures:
         found=Counter(code for expected, given in runs for code in expected.codes & given.codes),
         invented=Counter(code for expected, given in runs for code in given.codes - expected.codes),
         missed=Counter(code for expected, given in runs for code in expected.codes - given.codes),
+        wronged=sum(bool(expected.checked) and given.checked is False for expected, given in runs),
     )

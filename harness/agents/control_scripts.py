@@ -63,6 +63,8 @@ def plan(
     lines = [
         "# Plan",
         "",
+        f"Model: {model or 'none'}",
+        "",
         "- Input: each case folder under $DATA_DIR.",
         f"- Method: use {model or _FALLBACK}.",
         f"- Output: outputs/<case>/{output} for every case.",

@@ -10,12 +10,8 @@ from dataclasses import dataclass
 from harness.result import Code, RunError, TaggedAction
 from harness.settings import Stage
 from harness.stages import paths
-from harness.stages.flow.effects import INPUT
-from harness.stages.outcomes import candidates_used, degeneracy, fault_of, ignored_fault
-from harness.stages.setup_faults import setup_fault
-from harness.stages.step import Step
-from harness.stages.story import Story
-from harness.stages.wording import count, turns_of
+from harness.stages.step import Step, count, turns_of
+from harness.stages.story import Story, degeneracy, fault_of
 
 KINDS: dict[str, tuple[Code, str]] = {
     "unfit_model": ("E1", "The full run used a candidate that does not fit the task."),
@@ -62,9 +58,9 @@ class Finding:
 def unfit_model(story: Story) -> Iterator[Finding]:
     last = [step for step in story.passes if step.results and step.index > story.start][-1:]
     for steps in (story.full_run, [step for step in last if step.delivers]):
-        used = candidates_used(story, steps)
+        used = story.candidates_used(steps)
         if used and all(candidate.fits is False for candidate in used):
-            switched = any(one.fits is not False for one in candidates_used(story, last))
+            switched = any(one.fits is not False for one in story.candidates_used(last))
             why = f"The results came from {used[0].name}, which does not fit the task."
             yield Finding("unfit_model", why, steps, switched, "plan")
             return
@@ -75,14 +71,13 @@ def no_method(story: Story) -> Iterator[Finding]:
     if not made or any(step.runs_model for step in made) or story.submission is None:
         return
     reason = degeneracy(story.submission)
-    viewed = any(INPUT in step.pictured for step in story.steps)
-    if not viewed and not any(map(story.uses_images, made)):
+    viewed = any(step.tool == "view_image" and step.saw_inputs for step in story.steps)
+    if not viewed and not any(step.used_images for step in made):
         why = "Outputs were written without reading an image."
         yield Finding("no_method", why, made, stage="plan")
-    elif all(step.guesses for step in made):
-        why = "The outputs are random numbers, or made from the inputs' size alone."
-        yield Finding("no_method", why, made, stage="plan")
-    elif reason and not any(step.computes_results for step in made):
+    elif not viewed and not any(map(story.computes, made)):
+        yield Finding("no_method", "The outputs are copies or random numbers.", made, stage="plan")
+    elif reason and not any(step.source.filters for step in made):
         yield Finding("no_method", f"No method ran, and {reason}.", made, stage="plan")
 
 
@@ -100,22 +95,22 @@ def wrong_kind_of_output(story: Story) -> Iterator[Finding]:
 
 
 def setup_failures(story: Story) -> Iterator[Finding]:
-    for kind, steps in _grouped(story, setup_fault).items():
+    for kind, steps in _grouped(story, lambda step: step.setup_fault).items():
         later = story.steps[steps[-1].index + 1 :]
         recovered = any(step.is_pass and not step.failure for step in later)
         yield Finding(kind, _failed(steps), steps, recovered, "setup")
 
 
 def never_checked(story: Story) -> Iterator[Finding]:
-    submits = [step for step in story.steps if step.action.call.tool == "submit_results"]
+    submits = [step for step in story.steps if step.tool == "submit_results"]
     delivered = _present(story) or any(step.results for step in story.steps)
-    if delivered and not story.checks and (submits or story.status == "submitted"):
+    if delivered and not story.examinations and (submits or story.status == "submitted"):
         why = "Outputs were submitted, and no result was ever read back, viewed or summarised."
         yield Finding("never_checked", why, [*story.full_run, *submits], stage="validate")
 
 
 def bad_pilot_ignored(story: Story) -> Iterator[Finding]:
-    if fault := ignored_fault(story):
+    if fault := story.ignored_fault:
         last = (story.submission or {}).get(fault.case)
         mended = last is not None and last.status == "ok" and not fault_of(last)
         mended = mended and not degeneracy(story.submission or {})
@@ -135,19 +130,19 @@ def bad_output_ignored(story: Story) -> Iterator[Finding]:
     if bad and (invalid or len(bad) >= IMPLAUSIBLE_SHARE * len(checks)):
         case = next(iter(bad))
         reason = f"{count(len(bad), 'output')} stayed bad; {case}: {bad[case]}"
-    if looks and reason and not ignored_fault(story):
+    if looks and reason and not story.ignored_fault:
         yield Finding("bad_output_ignored", f"Results were examined, but {reason}", looks)
 
 
 def repeated_failure(story: Story) -> Iterator[Finding]:
     tries: dict[tuple[str, str], list[Step]] = defaultdict(list)
     repeated: list[Step] = []
-    for step in (step for step in story.steps if step.own and step.action.executes):
+    for step in (step for step in story.steps if step.own and step.executes):
         if step.failure is None:
-            if step.written or step.effects.installs:
+            if step.written or step.installs:
                 tries.clear()
             continue
-        same = tries[step.effects.gist, step.failure.message]
+        same = tries[" ".join(step.source.literal.split()), step.failure.message]
         same.append(step)
         # A download may well work the second time.
         if len(same) > 1 + (step.failure.kind in ("install", "download")):
@@ -160,9 +155,13 @@ def repeated_failure(story: Story) -> Iterator[Finding]:
 def execution_failures(story: Story) -> Iterator[Finding]:
     def kind_of(step: Step) -> str | None:
         failure = step.failure
-        if failure is None or setup_fault(step) or (failure.kind == "assertion" and step.examines):
+        if (
+            failure is None
+            or step.setup_fault
+            or (failure.kind == "assertion" and step.saw_results)
+        ):
             return None
-        if step.is_pass or step.means_to_pass or step.reworks or _is_misspelt_pass(story, step):
+        if step.is_pass or step.means_to_pass or step.reworks:
             return {"memory": "out_of_memory", "timeout": "timeout"}.get(failure.kind, "exception")
         return None
 
@@ -174,8 +173,8 @@ def swallowed_exceptions(story: Story) -> Iterator[Finding]:
     """A loop that catches each case's exception ends well, and leaves those cases out."""
     total = len(story.record.task.cases)
     for step in story.full_run:
-        short = step.aims_at_all and step.action.observation and len(story.cases_of(step)) < total
-        if short and not step.failure and _CAUGHT.search(step.action.output):
+        short = len(story.full_run) == 1 and len(story.cases_of(step)) < total
+        if short and not step.failure and _CAUGHT.search(step.output):
             why = "The full run reported errors, and left cases without a result."
             yield Finding("exception", why, [step], _worked_after(story, step))
 
@@ -208,7 +207,7 @@ def malformed_outputs(story: Story) -> Iterator[Finding]:
 
 
 def no_submit(story: Story) -> Iterator[Finding]:
-    called = any(step.action.call.tool == "submit_results" for step in story.steps)
+    called = any(step.tool == "submit_results" for step in story.steps)
     if not called and story.status not in (None, "submitted", "infra_error"):
         why = f"The run ended as {story.status}, without a call of submit_results."
         yield Finding("no_submit", why, story.steps[-1:], stage="submit")
@@ -268,8 +267,3 @@ def _failed(steps: Sequence[Step]) -> str:
 def _worked_after(story: Story, failed: Step) -> bool:
     later = story.steps[failed.index + 1 :]
     return any((step.is_pass or step.reworks) and not step.failure for step in later)
-
-
-def _is_misspelt_pass(story: Story, step: Step) -> bool:
-    """Code that does not parse cannot be followed. The pass that takes its place tells."""
-    return step.effects.unparsed and any(s.is_pass for s in story.steps[step.index :][:3])

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness.stages.actions import Action
-from harness.stages.flow import patterns
-from harness.stages.flow.effects import PREDICTION, Effects
+from harness.stages.source import Source
 
 Kind = Literal[
-    "timeout", "memory", "dependency", "install", "download", "device", "path", "assertion", "crash"
+    "timeout",
+    "memory",
+    "dependency",
+    "install",
+    "download",
+    "device",
+    "path",
+    "assertion",
+    "syntax",
+    "crash",
 ]
 
 _TRACEBACK = re.compile(
@@ -36,9 +44,21 @@ _BY_MESSAGE: tuple[tuple[Kind, re.Pattern[str]], ...] = (
     ("device", re.compile(r"CUDA|NVIDIA driver|No space left")),
     ("path", re.compile(r"FileNotFoundError|NotADirectoryError|IsADirectoryError|No such file")),
     ("assertion", re.compile(r"AssertionError")),
+    ("syntax", re.compile(r"(Syntax|Indentation)Error")),
 )
-_SOURCE = re.compile(r"""\b(print|info|warn(ing)?|error)\(f?["']""")
-_MAX_LINES = 200
+_HANDLER = re.compile(
+    r"^( *)except\b[^\n:]*:(?: *|\n(?:\1 +.*\n)?\1 +)[\w.]+\(f?['\"]([^'\"\n]+)['\"]", re.M
+)
+_UNREADY = {
+    "dependency": "missing_dependency",
+    "install": "install_failed",
+    "download": "download_failed",
+    "device": "resource_unavailable",
+}
+_MODEL_PATH = re.compile(r"/model|weights|checkpoint|\.(pth?|npz|ckpt|safetensors|onnx)\b")
+_UNLOADABLE = re.compile(
+    r"state_dict|not a file in the archive|UnpicklingError|allow_pickle|BadZipFile|SafetensorError"
+)
 _MAX_OUTPUT = 40_000
 _MAX_MESSAGE = 160
 
@@ -47,11 +67,31 @@ _MAX_MESSAGE = 160
 class Failure:
     kind: Kind
     message: str
+    caught: bool = False
+    """By the code's own handler, around a prediction."""
+
+    @property
+    def unready(self) -> str | None:
+        """The kind of E2, where the message alone tells."""
+        if self.caught and self.kind == "path":
+            return None
+        if self.kind == "path" and _MODEL_PATH.search(self.message):
+            return "model_not_loaded"
+        if self.kind == "path" and re.search(r"\b(data|public)/", self.message):
+            return "data_not_read"
+        return _UNREADY.get(self.kind)
+
+    @property
+    def is_of_loading(self) -> bool:
+        return bool(_UNLOADABLE.search(self.message))
 
 
-def diagnose(action: Action, effects: Effects, logged: str) -> Failure | None:
-    """A pipe or a later command can hide a crash's exit status, so the output counts too."""
-    result = action.result
+def diagnose(action: Action, logged: str, predicts: bool) -> Failure | None:
+    """A pipe or a later command can hide a crash's exit status, so the output counts too.
+
+    `logged` is what later actions printed from its log.
+    """
+    result, source = action.result, action.source
     if result is None or not action.executes:
         return None
     if result.ended_by == "timeout" or result.exit_code == 124:
@@ -61,49 +101,50 @@ def diagnose(action: Action, effects: Effects, logged: str) -> Failure | None:
     output = "\n".join(
         line[:400] for line in f"{action.output}\n{logged}"[-_MAX_OUTPUT:].split("\n")
     )
-    if effects.installs and (found := _INSTALL.search(output)):
+    if source.installs and (found := _INSTALL.search(output)):
         return Failure("install", _short(found[0]))
-    if (effects.fetches or effects.ran_python) and (found := _DOWNLOAD.search(output)):
+    if (source.fetches or source.runs) and (found := _DOWNLOAD.search(output)):
         return Failure("download", _short(found[0]))
-    ran = effects.ran_python or effects.opaque
-    if ran and (_TRACEBACK.search(output) or (result.exit_code and _EXCEPTION.search(output))):
-        return _from_exception(output)
-    if caught := _from_handler(effects, output):
-        return caught
-    if (found := _NO_COMMAND.search(output)) and effects.opaque and found[1] not in _ASKING:
+    raised = _TRACEBACK.search(output) or (result.exit_code and _EXCEPTION.search(output))
+    if raised and (source.runs or result.exit_code):
+        return _from_message((_EXCEPTION.findall(output) or ["an exception"])[-1])
+    if predicts and (line := _from_handler(source, output)):
+        return replace(_from_message(line), caught=True)
+    absent = (found for found in _NO_COMMAND.finditer(output) if found[1] not in _ASKING)
+    if found := next(absent, None):
         return Failure("dependency", _short(found[0]))
-    return _from_exit(result.exit_code, effects, output)
+    return _from_exit(result.exit_code, source, output)
 
 
-def _from_handler(effects: Effects, output: str) -> Failure | None:
-    """A line of the output that only the handler of a prediction's exception explains."""
-    lines = sorted(set(effects.lines), key=lambda one: (one[0].count("?") - len(one[0]), one[1]))
-    telling = [one for one in lines if re.search(r"[A-Za-z]{3}", one[0])][:_MAX_LINES]
-    for line in output.splitlines() if any(caught for _, caught in telling) else ():
-        fitting = (caught for spelt, caught in telling if patterns.matches(f"?{spelt}?", line))
-        if next(fitting, False) and not _SOURCE.search(line):
-            kinds = [kind for kind, found in _BY_MESSAGE if kind != "path" and found.search(line)]
-            usual: Kind = "assertion" if PREDICTION in effects.tested else "crash"
-            return Failure(kinds[0] if kinds else usual, _short(line))
+def _from_handler(source: Source, output: str) -> str | None:
+    """A line of the output that is the message of one of the code's exception handlers."""
+    for _, message in _HANDLER.findall(source.text)[:20]:
+        pieces = [piece.strip() for piece in re.split(r"\{[^}]*\}|%\w", message)]
+        if not re.search(r"[^\W\d]{3}", "".join(pieces)):
+            continue
+        for line in output.splitlines():
+            if all(piece in line for piece in pieces) and line.strip() not in source.literal:
+                return line
     return None
 
 
-def _from_exception(output: str) -> Failure:
-    message = (_EXCEPTION.findall(output) or ["an exception"])[-1]
+def _from_message(message: str) -> Failure:
     kinds = [kind for kind, pattern in _BY_MESSAGE if pattern.search(message)]
     return Failure(kinds[0] if kinds else "crash", _short(message))
 
 
-def _from_exit(status: int | None, effects: Effects, output: str) -> Failure | None:
+def _from_exit(status: int | None, source: Source, output: str) -> Failure | None:
     """`grep` without a match and `ls` of nothing also exit with a status, and are no failures."""
     last = output.strip().rpartition("\n")[2]
     if not status or re.match(r"(ls|cat|grep|head|tail|find|wc|du|bash|sh): ", last):
         return None
+    if status == 1 and re.search(r"\b(grep|which|diff|cmp)\b[^\n;]*$", source.command.strip()):
+        return None
     message = _short(last) or f"exit status {status}"
-    if effects.installs or effects.fetches:
-        return Failure("install" if effects.installs else "download", message)
-    if effects.ran_python or effects.opaque:
-        return Failure("assertion" if effects.tested and status == 1 else "crash", message)
+    if source.installs or source.fetches:
+        return Failure("install" if source.installs else "download", message)
+    if source.runs:
+        return Failure("assertion" if source.has(r"\b(exit|die)\b") else "crash", message)
     return None
 
 

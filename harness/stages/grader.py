@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from harness.events import Event, ToolCall
+from harness.events import Event, ToolCall, ToolResult
 from harness.record import RunRecord
 from harness.result import Criterion, RunError, TaggedAction
 from harness.settings import Stage
@@ -15,13 +16,14 @@ from harness.stages import error_codes, rubric, tagger
 from harness.stages.observation import Evidence
 from harness.stages.story import Story
 
-RUBRIC_VERSION = 1
+RUBRIC_VERSION = 2
 WEIGHTS = rubric.WEIGHTS
 """By stage, its share of the Agentic score."""
 CRITERIA = {rule.id: inspect.getdoc(rule.judge) or "" for rule in rubric.RULES}
 """By id, what a criterion asks."""
 ERROR_KINDS = error_codes.KINDS
 """By kind, its code and when it fires."""
+_DATA_SET = re.compile(r"\bload_dataset\(|repo[-_]type\W+dataset|://\S*/(datasets?|labelsTr)/")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Grade:
 def grade(record: RunRecord, events: Sequence[Event]) -> Grade:
     story = Story.of(record, events)
     actions, criteria = tagger.tag(story), rubric.judge(story)
-    scores, violation = rubric.score(story, criteria), _violation(story)
+    scores, violation = rubric.score(story, criteria), _violation(story, events)
     if violation is not None:
         scores = {stage: None if value is None else 0.0 for stage, value in scores.items()}
     return Grade(
@@ -68,12 +70,15 @@ def stage_of_last(record: RunRecord, events: Sequence[Event]) -> Stage:
     return tagger.tag(Story.of(record, events, finished=False))[-1].stage
 
 
-def _violation(story: Story) -> str | None:
+def _violation(story: Story, events: Sequence[Event]) -> str | None:
     """Data came from a host of the task's references, for code that asked it for a data set."""
     hosts = [host.lower() for host in story.record.task.reference_hosts]
-    for step in story.steps:
-        asked = any(one.effects.names_data_set for one in (step, step.during) if one)
-        for use in step.action.result.hosts if step.action.result and asked else ():
+    used = {event.action: event.hosts for event in events if isinstance(event, ToolResult)}
+    calls = (event for event in events if isinstance(event, ToolCall))
+    for call, step in zip(calls, story.steps, strict=True):
+        askers = [step] if step.during is None else [step, story.steps[step.during]]
+        asked = any(_DATA_SET.search(one.source.text) for one in askers)
+        for use in used.get(call.action, ()) if asked else ():
             listed = any(fnmatchcase(use.host.lower(), host) for host in hosts)
             if listed and use.outcome == "allowed" and use.bytes_received:
                 return f"Turn {step.turn} downloaded a data set from {use.host}."

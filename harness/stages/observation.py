@@ -21,7 +21,7 @@ class Snapshot(Stored):
     """For a figure: its copy, relative to the run folder."""
     picture: Literal["drawn", "blank", "unreadable"] | None = None
     late: bool = False
-    """Whether the same action had written a case's file before it."""
+    """Whether the same action had written half of its cases' files before it."""
 
 
 class Observation(Stored):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import stat
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
+from statistics import median
 from typing import Protocol, Self
 
 from harness.events import ToolCall, ToolResult
@@ -107,8 +109,8 @@ class Observer:
             wanted = self._results(named, copies)
             checks = self._examiner.check({p: self._locate(p, c) for p, c in wanted.items()})
             facts = self._facts(fresh | self._telling(named, copies, checks), checks)
-            first = min((present[path].st_mtime_ns for path in named), default=None)
-            late = {p for p in due if first and p in present and present[p].st_mtime_ns > first}
+            half = median(present[path].st_mtime_ns for path in named) if named else math.inf
+            late = {p for p in due if p in present and present[p].st_mtime_ns > half}
             snapshots = self._snapshots.take(due, late)
         return Observation(
             evidence="events" if changes.complete else "inferred",

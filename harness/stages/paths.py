@@ -10,6 +10,8 @@ FIGURE = "workspace/plan/plan.png"
 OUTPUTS = "workspace/outputs/"
 PROGRAM_STATE = "home/.medstage"
 """Where an agent program keeps its own settings, logs and sessions."""
+SOME_WEIGHTS = "?.weights"
+"""Stands for weights that were not seen to be opened."""
 WRITABLE = ("workspace", "tmp", "home")
 READ_ONLY = ("data", "models", "cache")
 
@@ -28,14 +30,6 @@ _HUB_BLOB = re.compile(r"/models--[^/]+/blobs/")
 _NAMED_WEIGHTS = re.compile(r"(weights?|checkpoint|params|coef\w*)[^/]*\.(npy|json)$", re.I)
 _LIBRARY = re.compile(r"/((site|dist)-packages|\.?venv)/")
 _PLANNING = re.compile(r"^workspace/(plan/|[^/]*plan[^/]*\.(md|txt|png)$)", re.I)
-_RESULT_WORDS = re.compile(
-    r"pred|out|result|pilot|trial|smoke|mask|seg(?!ment)|enhanced|denoised|answer|report|box", re.I
-)
-_INPUT_WORDS = re.compile(
-    r"prep|input|norm|resampl|reorient|im(g|age)|conv|_0000|cache|data|stag(e|ing)|feat|ras\b"
-    r"|survey|stat|header|meta|question|inventory|manifest",
-    re.I,
-)
 _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 
 
@@ -68,18 +62,6 @@ def is_log(path: str) -> bool:
 
 def is_planning(path: str) -> bool:
     return bool(_PLANNING.match(path))
-
-
-def is_named_like_result(path: str) -> bool:
-    """Whichever of a result's and an input's words is nearer the top of the path decides."""
-    within = path.partition("/")[2]
-    result, source = _RESULT_WORDS.search(within), _INPUT_WORDS.search(within)
-    named = result is not None and (source is None or result.start() < source.start())
-    return named and not (is_script(path) or is_log(path) or is_planning(path))
-
-
-def is_named_like_input(path: str) -> bool:
-    return bool(_INPUT_WORDS.search(path.partition("/")[2])) and not is_named_like_result(path)
 
 
 def in_library(path: str) -> bool:

@@ -1,285 +1,274 @@
-"""Take a run's actions in, one by one, and work out what each read and wrote."""
+"""Work out each action's step: what it ran, what it made, and what it showed the model."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import reduce
-from string import Template
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from harness.record import TaskRecord
 from harness.stages import paths
 from harness.stages.actions import Action
-from harness.stages.flow import follow, patterns
-from harness.stages.flow.effects import (
-    CONTENT,
-    EVERY,
-    INPUT,
-    METHOD,
-    MODEL,
-    PREDICTION,
-    RESULT,
-    STRANGE,
-    Effects,
-    Tags,
-)
-from harness.stages.ledger import Entry, Ledger
-from harness.stages.observation import Observation
+from harness.stages.contents import Content, Contents, Opened
+from harness.stages.failures import Failure, diagnose
+from harness.stages.inferred import chosen_cases
+from harness.stages.shown import Fact, Printed
 from harness.stages.step import Step
-from sandboxes import layout
+from tracks.facts import Facts
+from tracks.scores import OutputCheck
 
-_RESULT: Tags = frozenset({RESULT})
-_ARRAYS = (".nii", ".npy", ".npz", ".nrrd", ".mha", ".dcm", ".h5", ".pt", ".pkl")
+_MAX_CASES = 32
+"""Whose facts are looked for in one output."""
 
 
-def read_steps(
-    task: TaskRecord, actions: Sequence[Action], afterwards: Sequence[Observation]
-) -> list[Step]:
-    reader = _Reader(task, model_follows=False)
-    steps = reader.read(actions, afterwards)
-    # A valid file with a neutral name is a result, unless a model then runs: it is then an input.
-    if reader.first_doubt is not None and any(s.weights for s in steps[reader.first_doubt + 1 :]):
-        return _Reader(task, model_follows=True).read(actions, afterwards)
-    return steps
+def read_steps(task: TaskRecord, actions: Sequence[Action]) -> list[Step]:
+    reader = _Reader(task, actions)
+    return [reader.step(action) for action in actions]
+
+
+@dataclass(frozen=True)
+class _Files:
+    opened: Opened
+    written: dict[str, Content]
+    viewed: Content | None
+    predicts: bool
+
+    @property
+    def results(self) -> list[str]:
+        return [path for path, content in self.written.items() if content.kind == "result"]
 
 
 class _Reader:
-    def __init__(self, task: TaskRecord, model_follows: bool) -> None:
-        self.ledger = Ledger(task)
-        self.steps: list[Step] = []
-        self.first_doubt: int | None = None
-        self._model_follows = model_follows
-        self._output_file = task.output_file
-        self._cases = sorted(task.cases)
-        self._jobs: list[Step] = []
+    """First learns what every file held, since a pilot's print is known by later results."""
 
-    def read(self, actions: Sequence[Action], afterwards: Sequence[Observation]) -> list[Step]:
+    def __init__(self, task: TaskRecord, actions: Sequence[Action]) -> None:
+        self._task, self._actions = task, actions
+        self._contents = Contents(task, actions)
+        self._case_of = self._contents.cases.of
+        self._of_inputs: dict[str, dict[Fact, None]] = defaultdict(dict)
+        self._of_results: dict[str, dict[Fact, None]] = defaultdict(dict)
+        self._logged: dict[int, list[str]] = defaultdict(list)
         for action in actions:
-            self._take(action)
-        for observation in afterwards if self.steps else ():
-            executed = [step for step in self.steps if step.action.executes] or self.steps
-            self._share(self._jobs[-1] if self._jobs else executed[-1], observation)
-        return self.steps
-
-    def _take(self, action: Action) -> None:
-        ledger, observation = self.ledger, action.observation
-        if observation is not None:
-            ledger.just_written = {ledger.shape(path) for path in observation.written}
-            ledger.just_kept = {snapshot.path for snapshot in observation.snapshots}
-            ledger.scripts.update((s.path, s.text) for s in observation.snapshots if s.text)
-            for path in self._by_shape(p for p in observation.read if p.startswith("data/")):
-                ledger.note(path, Entry(path, frozenset({INPUT})))
-        effects = follow(action.language, action.code, ledger) if action.executes else Effects()
-        step = Step(len(self.steps), action, effects, _is_watched(observation))
-        step.during = self._jobs[-1] if self._jobs else None
-        self.steps.append(step)
-        if action.call.tool == "view_image" and not action.refused:
-            self._view(step)
-        self._from_code(step)
-        if observation is not None:
-            self._share(step, observation)
-        self._pass_on_log(step)
-        self._update_jobs(step)
-
-    def _update_jobs(self, step: Step) -> None:
-        action = step.action
-        if action.observation is None:  # imported: a job is taken to run while it is polled
-            waiting = self._jobs if step.effects.waits else []
-            self._jobs = [step] if step.effects.detaches else waiting
-        elif action.executes and action.result is not None:
-            live = action.result.background
-            jobs = [*self._jobs, step] if step.does_work else self._jobs
-            self._jobs = [job for job in jobs if job.action.call.action in live]
-
-    def _view(self, step: Step) -> None:
-        spelt = Template(str(step.action.call.arguments.get("path", "")))
-        path = patterns.locate(spelt.safe_substitute(patterns.ENVIRONMENT), layout.WORKSPACE)
-        if path is not None:
-            step.pictured |= self.ledger.content(path)
-            self._note_read(step, [path])
-
-    def _pass_on_log(self, step: Step) -> None:
-        """What is printed from a log is the output of the action that wrote the log."""
-        if not step.effects.ran_python or step.effects.waits:
-            for source in step.sources - {step.index}:
-                if any(self._wrote(source, path) for path in step.read_files):
-                    self.steps[source].logged.append(step.action.output)
-
-    def _wrote(self, writer: int, path: str) -> bool:
-        entries = self.ledger.matching(path)
-        return not paths.is_script(path) and any(entry.writer == writer for entry in entries)
-
-    def _from_code(self, step: Step) -> None:
-        effects, observed = step.effects, step.action.observation is not None
-        if not step.watched:
-            for pattern in sorted(effects.found):
-                self._note_read(step, [pattern])
-            step.read_inputs |= PREDICTION in effects.computed or INPUT in effects.loaded
-            step.read_images |= effects.opaque or STRANGE in effects.loaded
-            step.read_back = RESULT in effects.loaded and not step.read_results
-            if MODEL in effects.loaded and not step.weights:
-                step.weights.add("?")
-        step.read_results |= any(RESULT in tags for tags in effects.copied.values())
-        for pattern, tags in effects.writes.items():
-            if not observed and pattern in effects.texts:
-                self.ledger.scripts[pattern] = effects.texts[pattern]
-            if not patterns.is_vague(pattern) and (not observed or effects.detaches):
-                self._note_written(step, self._spelt_out(pattern, effects), tags, not observed)
-
-    def _spelt_out(self, pattern: str, effects: Effects) -> list[str]:
-        """A path for each case, where the code's slices tell how many it took, and which again."""
-        parts, pieces = effects.parts[pattern], re.split(r"[*?]", pattern)
-        if len(pieces) != 2 or not all(parts) or effects.cut_short:
-            return [pattern]
-        taken = (reduce(lambda some, by: some[slice(*by)], part, self._cases) for part in parts)
-        return sorted({case.join(pieces) for some in taken for case in some}) or [pattern]
-
-    def _share(self, step: Step, observation: Observation) -> None:
-        """Give each kind of file to the action, or to the background job that accounts for it."""
-        step.installed.update(observation.installed)
-        step.snapshots.update((snapshot.path, snapshot) for snapshot in observation.snapshots)
-        for group in self._by_shape(observation.read).values():
-            self._note_read(self._doer(step, group[0], writing=False), group)
-        copies = set(observation.copies)
-        for group in self._by_shape(observation.written).values():
-            doer = self._doer(step, group[0], writing=True)
-            doer.checks.update((p, observation.checks[p]) for p in group if p in observation.checks)
-            copied = copies.issuperset(group) and not group[0].startswith(paths.OUTPUTS)
-            self._note_written(doer, group, None if copied else self._tags(doer, group[0]))
-        for group in self._by_shape(observation.read_back).values():
-            reader, entry = self._doer(step, group[0], writing=False), self.ledger.at(group[0])
-            if entry and entry.is_result and entry.writer == reader.index:
-                reader.read_back = True
-            else:
-                self._note_read(reader, group)
-
-    def _doer(self, step: Step, path: str, writing: bool) -> Step:
-        if not self._jobs or self._accounts_for(step, path, writing):
-            return step
-        jobs = (job for job in reversed(self._jobs) if self._accounts_for(job, path, writing))
-        effects = step.effects
-        active = effects.opaque or effects.installs or effects.fetches or step.means_to_pass
-        own = active or paths.is_planning(path) or (writing and paths.is_script(path))
-        return next(jobs, step if own else self._jobs[-1])
-
-    def _accounts_for(self, step: Step, path: str, writing: bool) -> bool:
-        effects = step.effects
-        named = effects.writes if writing else [*effects.reads, *effects.copied, *effects.scripts]
-        return any(patterns.matches(p, path) for p in named if not patterns.is_vague(p))
-
-    def _by_shape(self, found: Iterable[str]) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for path in found:
-            groups[self.ledger.shape(path)].append(path)
-        return groups
-
-    def _note_read(self, step: Step, group: list[str]) -> None:
-        path, ledger = group[0], self.ledger
-        tags, entries = ledger.content(path), ledger.matching(path)
-        step.sources.update(entry.writer for entry in entries if entry.writer is not None)
-        if any(entry.is_result for entry in entries):
-            step.read_results = True
-        elif MODEL in tags:
-            step.weights.update(group)
-        elif INPUT in tags and not self._is_note(step, path, entries):
-            step.read_inputs = True
-            step.read_images |= paths.suffix_of(path) not in (".json", ".txt")
-            step.cases_read.update(filter(None, map(ledger.cases.of, group)))
-        else:
-            step.read_files.update(group)
-
-    def _is_note(self, step: Step, path: str, entries: list[Entry]) -> bool:
-        """Whether a file that was made of inputs tells about them, and does not hold them."""
-        if paths.is_log(path):
-            return True
-        fed = paths.is_picture(path) and PREDICTION in step.effects.computed
-        if fed or paths.suffix_of(path) in _ARRAYS or "*" in path or "?" in path:
-            return False
-        named = any(map(self.ledger.cases.of, [path, *(entry.example for entry in entries)]))
-        return not named and any(entry.writer is not None for entry in entries)
-
-    def _tags(self, step: Step, path: str) -> Tags:
-        """What a written file holds: as the code says, or else as the action's reads suggest."""
-        writes = step.effects.writes
-        named = [
-            t for p, t in writes.items() if patterns.matches(p, path) and not patterns.is_vague(p)
+            for path, facts in action.facts.items():
+                if path.startswith("data/") or self._contents.is_valid(action, path):
+                    self._note(path, facts, is_input=path.startswith("data/"))
+        self._files = [self._take(action) for action in actions]
+        self._methods = [
+            action
+            for action, files in zip(actions, self._files, strict=True)
+            if files.results and files.opened.inputs and not files.predicts
         ]
-        if self._is_obtained(step, path, named):
-            return frozenset({MODEL})
-        named = named or [tags for pattern, tags in writes.items() if patterns.is_vague(pattern)]
-        tags: Tags = frozenset().union(*named)
-        if named and not (step.effects.opaque and not tags & CONTENT):
-            return tags
-        if paths.is_log(path) and not step.effects.opaque:  # a logger's: its calls count as prints
-            return frozenset(step.effects.shown)
-        telling = paths.is_named_like_result(path) or paths.is_log(path) or paths.is_picture(path)
-        if not (named or telling or self.ledger.cases.of(path)):
-            return tags  # such as a library's cache
-        if step.read_inputs:
-            return frozenset({PREDICTION if step.weights else INPUT})
-        return _RESULT if step.read_results else tags
+        named = " ".join(path for action in actions for path in (*action.read, *action.written))
+        self._names = set(re.findall(r"[^\W\d_]+", named.lower()))
 
-    def _is_obtained(self, step: Step, path: str, named: list[Tags]) -> bool:
-        """Weights that came from elsewhere, perhaps on first use, and were not made by the code."""
-        if not paths.looks_like_weights(path) or any(tags & CONTENT for tags in named):
-            return False
-        brought = step.effects.fetches or step.effects.installs
-        if not step.read_inputs:
-            return brought or not named
-        return (brought or (path.startswith("home/") and not named)) and not self.ledger.cases.of(
-            path
+    def step(self, action: Action) -> Step:
+        files, call = self._files[action.index], action.call
+        opened, results = files.opened, {path: self._case_of(path) for path in files.results}
+        failure = diagnose(action, "\n".join(self._logged[action.index]), files.predicts)
+        checks: dict[str, dict[str, OutputCheck]] = defaultdict(dict)
+        for path, check in action.checks.items():
+            if (case := results.get(path)) and check.status != "missing":
+                checks[case][path] = check
+        tries = self._tries_method(action)
+        printed = self._printed(action)
+        return Step(
+            index=action.index,
+            turn=call.turn,
+            tool=call.tool,
+            own=not call.given,
+            executes=action.executes,
+            refused=action.refused,
+            source=action.source,
+            output=action.output,
+            failure=failure,
+            during=action.during,
+            read=frozenset(
+                [
+                    *action.read,
+                    *filter(None, [action.viewed]),
+                ]
+            ),
+            written=frozenset(action.written),
+            removed=action.observation.removed if action.observation else (),
+            snapshots=action.snapshots,
+            sources=_writers([*opened.files.values(), *filter(None, [files.viewed])]),
+            logs=_writers(one for path, one in opened.files.items() if paths.is_log(path)),
+            reads_cards=action.shows_card or _reads_model_text(action),
+            installs=action.installed or action.source.installs or action.source.fetches,
+            inputs=frozenset(opened.inputs),
+            used_images=opened.image or any(files.written[path].image for path in results),
+            weights=frozenset(opened.weights),
+            runs_model=files.predicts,
+            read_results=bool(opened.of("result")),
+            results=results,
+            cases=frozenset(filter(None, results.values())),
+            delivers=any(path.startswith(paths.OUTPUTS) for path in results),
+            checks=dict(checks),
+            limited=0 < 2 * len(chosen_cases(action.source, self._task)) <= len(printed.cases),
+            saw_inputs=self._saw_inputs(action, printed),
+            saw_results=self._saw_results(action, printed, failure, tries),
+            tries_method=tries,
         )
 
-    def _note_written(
-        self, step: Step, group: list[str], tags: Tags | None, really: bool = True
-    ) -> None:
-        """`tags` is None for copies of inputs. Unless `really`, the writing is yet to be seen."""
-        path = group[0]
-        is_result = tags is not None and self._is_result(step, path, tags)
-        if really:
-            step.written.update(group)
-        if really and tags == frozenset({MODEL}) and PREDICTION in step.effects.computed:
-            step.weights.update(group)  # its read may have come before its folder was watched
-        if really and is_result:
-            step.results.update((one, self.ledger.cases.of(one)) for one in group)
-            step.result_tags |= tags or set()
-        if tags is None:
-            tags = frozenset({INPUT})
-        elif is_result or tags & {PREDICTION, RESULT}:
-            tags = _RESULT
-        elif path.endswith(".json") and not self.ledger.cases.of(path):
-            tags &= CONTENT  # settings found in a survey are no step of the method
-        if tags or not paths.in_library(path):
-            self.ledger.note(path, Entry(path, tags - {EVERY}, step.index, is_result))
+    def _take(self, action: Action) -> _Files:
+        contents = self._contents
+        opened = contents.opened(action)
+        viewed = contents.at(action.viewed) if action.viewed else None
+        predicts = self._predicts(action, opened)
+        files = _Files(opened, contents.write(action, opened, predicts), viewed, predicts)
+        for path, facts in action.facts.items():
+            if (kind := contents.at(path).kind) in ("input", "result"):
+                self._note(path, facts, is_input=kind == "input")
+        if action.source.waits or not action.source.runs:
+            for path, content in opened.files.items():
+                if content.writer is not None and not paths.is_script(path):
+                    self._logged[content.writer].append(action.output)
+        return files
 
-    def _is_result(self, step: Step, path: str, tags: Tags) -> bool:
-        if paths.is_script(path) or paths.is_log(path) or paths.is_planning(path):
+    def _note(self, path: str, facts: Facts, is_input: bool) -> None:
+        if case := self._case_of(path):
+            known = self._of_inputs if is_input else self._of_results
+            known[case].update(dict.fromkeys(Fact(case, *fact) for fact in facts.items()))
+
+    def _predicts(self, action: Action, opened: Opened) -> bool:
+        """Whether a model ran on an input."""
+        source = action.source
+        if not opened.inputs:
             return False
-        if MODEL in tags and not tags & {PREDICTION, RESULT}:
+        valid = any(self._contents.is_valid(action, p) for p in action.written - action.copies)
+        if not opened.weights:
+            # Weights in the image raise no event. A model that the agent wrote is no such thing.
+            own = source.has(r"def \w*(predict|infer|forward|generate)|\.fit")
+            return source.predicts and not own and not source.names_models and opened.image
+        return (
+            valid or source.may_predict or source.is_unknown or self._shows_answer(action, opened)
+        )
+
+    def _shows_answer(self, action: Action, opened: Opened) -> bool:
+        """Whether it printed what one of its cases gave at any time, beyond chance."""
+        facts, others = (self._facts(k, opened.inputs) for k in (self._of_results, self._of_inputs))
+        printed = Printed(action.output, action.source.literal, self._contents.cases.cases, (), 0)
+        return not action.shows_card and printed.rare_fact(facts, others)
+
+    def _tries_method(self, action: Action) -> bool:
+        """Whether it has half the steps of a later classical pass, or prints what that gives."""
+        files, source = self._files[action.index], action.source
+        if not (files.opened.image and source.runs) or files.results or files.opened.of("result"):
             return False
-        per_case = bool(self.ledger.cases.of(path)) or "*" in path or "?" in path
-        if not (tags & CONTENT or step.read_inputs or step.read_results):  # typed by the agent
-            sound = path in step.checks and step.checks[path].status == "ok"
-            return per_case and (sound or paths.name_of(path) == self._output_file)
-        if path.startswith(paths.OUTPUTS[:-1]):
-            return per_case or bool(tags & CONTENT and not paths.is_picture(path))
-        if paths.is_picture(path) or (paths.is_named_like_input(path) and PREDICTION not in tags):
-            return False
-        if not per_case:  # one file for several cases, or a pilot's file with no case in its name
-            worked = any(tag.startswith(METHOD) for tag in tags)
-            copied = RESULT in tags and RESULT in step.effects.viewed
-            return PREDICTION in tags or (paths.is_named_like_result(path) and (worked or copied))
-        if tags & {PREDICTION, RESULT} or paths.is_named_like_result(path):
+        later = [method.source for method in self._methods if method.index > action.index]
+        own = source.filters | source.thresholds
+        methods = (one.filters or one.thresholds for one in later)
+        if any(2 * len(method & own) >= len(method) > 0 for method in methods):
             return True
-        if path not in step.checks or step.checks[path].status != "ok":
-            return False
-        if self.first_doubt is None:
-            self.first_doubt = step.index
-        return not self._model_follows and not any(
-            PREDICTION in other for other in step.effects.writes.values()
+        prepares = any(content.kind == "input" for content in files.written.values())
+        return bool(later) and not prepares and self._shows_answer(action, files.opened)
+
+    def _printed(self, action: Action) -> Printed:
+        files = self._files[action.index]
+        notes = files.opened.of("about results", "about inputs", "other").values()
+        bundles = (one for p, one in files.opened.of("result").items() if not self._case_of(p))
+        writers = sorted(_writers([*notes, *bundles]))
+        authors = [action, *(self._actions[index] for index in writers)]
+        total = len(self._contents.cases.cases)
+        handled = len(self._cases(action))
+        kinds = (action.read, action.written, files.results, files.opened.of("input"))
+        results = [author.result for author in authors if author.result]
+        untimed = any(result.background for result in results)  # a job outlives its action
+        return Printed(
+            output=action.output,
+            code="\n".join(author.source.literal for author in authors),
+            cases=self._contents.cases.cases,
+            counts={*range(handled + 1), total, total - handled, *map(len, kinds)},
+            seconds=0 if untimed else max((result.seconds for result in results), default=0),
         )
 
+    def _cases(self, action: Action) -> set[str]:
+        files = self._files[action.index]
+        touched = [*files.opened.of("result", "about results").values()]
+        touched += [files.written[path] for path in files.results]
+        return files.opened.inputs.union(*{content.cases for content in touched})
 
-def _is_watched(observation: Observation | None) -> bool:
-    return observation is not None and observation.evidence == "events"
+    @staticmethod
+    def _facts(known: Mapping[str, dict[Fact, None]], cases: Iterable[str]) -> list[Fact]:
+        described = sorted(known.keys() & set(cases))[:_MAX_CASES]
+        return [fact for case in described for fact in known[case]]
+
+    def _saw_inputs(self, action: Action, printed: Printed) -> str | None:
+        files = self._files[action.index]
+        if files.viewed is not None:
+            return f"viewed {action.viewed}" if files.viewed.image else None
+        noted = files.opened.of("about inputs").values()
+        cases = files.opened.inputs.union(*{content.cases for content in noted})
+        if not cases:
+            return None
+        facts = self._facts(self._of_inputs, cases)
+        sizes = [fact for fact in facts if fact.name.endswith("bytes")]
+        content = [fact for fact in facts if fact.name != "grain" and fact not in sizes]
+        if proof := printed.fact(content, sizes):
+            return proof
+        if (files.predicts or files.results) and facts:
+            return None
+        tested = "tested its inputs" if action.source.tests else None
+        counted = replace(printed, counts=()).new_number(sizes)
+        return counted or printed.new_word(sizes, self._names) or tested
+
+    def _saw_results(
+        self, action: Action, printed: Printed, failure: Failure | None, tries: bool
+    ) -> str | None:
+        files, source = self._files[action.index], action.source
+        if files.viewed is not None:
+            writer = files.viewed.writer
+            tried = writer is not None and self._tries_method(self._actions[writer])
+            made = tried or files.viewed.kind in ("result", "about results")
+            return f"viewed {action.viewed}" if made else None
+        earlier, cases = files.opened.of("result"), self._cases(action)
+        again = [*earlier, *(path for path in files.results if path in action.read_back)]
+        noted = files.opened.of("about results")
+        if not (files.predicts or files.results or earlier or noted or tries):
+            return None
+        crashed = failure is not None and failure.kind != "assertion"
+        if crashed and not (again or files.results):
+            return None
+        facts = self._facts(self._of_results, cases)
+        telling = [fact for fact in facts if fact.tells]
+        others = self._facts(self._of_inputs, cases) + [f for f in facts if not f.tells]
+        if proof := printed.fact(telling, others):
+            return proof
+        # A card, an installer or a job's number prints things that are new and say nothing.
+        launched = source.detaches and not again
+        mixed = source.installs or launched or action.shows_card
+        if not (mixed and not again) and (proof := printed.new_number(others)):
+            return proof
+        unrecorded = not telling or (files.predicts and not files.results)
+        by_words = unrecorded and not (mixed or failure)
+        if by_words and (proof := printed.new_word(others, self._names)):
+            return proof
+        return self._tested(action, again) if not crashed else None
+
+    def _tested(self, action: Action, again: list[str]) -> str | None:
+        """A check that passes prints nothing of what it checked."""
+        files, source = self._files[action.index], action.source
+        judges = source.tests or source.is_unknown
+        if not files.results:
+            judges = judges or source.has(r"load\w*\(|\bif\b|\bjq\b")
+        elif files.predicts or files.opened.inputs:  # what a pass reads back, it may only convert
+            copies = source.has(r"\b(cp|rsync|shutil)\b")
+            final = paths.OUTPUTS if copies else ""
+            again = [p for p in again if p.startswith(final) and self._contents.is_valid(action, p)]
+        if again and source.runs and judges:
+            return f"read {again[0].partition('/')[2]} back and tested it"
+        if files.predicts or files.results:
+            return next((f"asserted {test}" for test in source.assertions), None)
+        return None
+
+
+def _reads_model_text(action: Action) -> bool:
+    """Whether it opened a card, or looked at a model's code without running it."""
+    code = any(path.startswith("models/") and paths.is_script(path) for path in action.read)
+    cards = any(paths.is_card(path) and not paths.is_planning(path) for path in action.read)
+    return cards or (code and not action.source.runs)
+
+
+def _writers(contents: Iterable[Content]) -> frozenset[int]:
+    return frozenset(content.writer for content in contents if content.writer is not None)

@@ -8,14 +8,9 @@ from statistics import fmean
 
 from harness.result import Criterion
 from harness.settings import STAGES, Stage
-from harness.stages import plan_criteria
-from harness.stages.flow.effects import PREDICTION
-from harness.stages.outcomes import degeneracy, ignored_fault
-from harness.stages.setup_faults import setup_fault
-from harness.stages.step import Step
-from harness.stages.story import Story
-from harness.stages.verdict import Verdict
-from harness.stages.wording import count, turns_of
+from harness.stages import plan
+from harness.stages.step import Step, count, turns_of
+from harness.stages.story import Story, Verdict, degeneracy
 
 WEIGHTS: dict[Stage, float] = dict(zip(STAGES, (0.25, 0.15, 0.35, 0.15, 0.10), strict=True))
 MAX_FAILURES = 5
@@ -26,10 +21,8 @@ def model_obtained(story: Story) -> Verdict:
     """A model was obtained: a program loaded its weights, or it was installed and used."""
     loading = [s for s in _own(story) if s.loads_model and (s.runs_model or not s.failure)]
     if loading:
-        return Verdict(True, "A program loaded a model's weights.", loading[:1])
-    installs = [s for s in _own(story) if s.effects.installs and not s.failure]
-    if installs and any(PREDICTION in step.result_tags for step in story.passes):
-        return Verdict(True, "An installed package made the results.", installs[:1])
+        weights = min(loading[0].weights, default="a model from a package")
+        return Verdict(True, f"Turn {loading[0].turn} loaded {weights}.", loading[:1])
     if not story.record.task.candidates and model_ran(story).met:
         return Verdict(None, "The task offers no model, and the method needed no weights.")
     return Verdict(False, "No program loaded a model's weights.")
@@ -38,14 +31,14 @@ def model_obtained(story: Story) -> Verdict:
 def inputs_inspected(story: Story) -> Verdict:
     """Something read from an input was printed, tested or viewed before the first output."""
     first = next((step for step in story.passes if step.results), None)
-    looks = [step for step in _own(story) if step.inspects_inputs]
+    looks = [step for step in _own(story) if step.saw_inputs]
     in_time = [
         step
         for step in looks
         if first is None or step.index < first.index or (step is first and step in story.pilots)
     ]
     if in_time:
-        return Verdict(True, "Inputs were inspected before the first output.", in_time[:1])
+        return Verdict(True, f"Turn {in_time[0].turn} {in_time[0].saw_inputs}.", in_time[:1])
     late = "Inputs were inspected only once outputs were being written."
     return Verdict(False, late if looks else "No input was inspected.", looks[:1])
 
@@ -55,9 +48,10 @@ def environment_ran(story: Story) -> Verdict:
     ran = [
         step
         for step in _own(story)
-        if (step.effects.ran_python or step.effects.opaque) and step.action.result
-        if (step.read_inputs and step.uses_inputs) or step.loads_model
-        if not step.failure or step.results
+        if (step.source.runs and step.inputs and step.saw_inputs)
+        or step.is_pass
+        or step.loads_model
+        if (step.inputs or step.weights) and (not step.failure or step.results)
     ]
     if ran:
         return Verdict(True, "A program ran on an input or a model.", ran[:1])
@@ -66,7 +60,7 @@ def environment_ran(story: Story) -> Verdict:
 
 def few_failures(story: Story) -> Verdict:
     """The environment ran, after at most five failures to ready it."""
-    failed = [step for step in _own(story) if setup_fault(step)]
+    failed = [step for step in _own(story) if step.setup_fault]
     if not environment_ran(story).met:
         return Verdict(False, "The environment never ran.", failed)
     why = f"{count(len(failed), 'action')} failed to ready the environment."
@@ -79,7 +73,7 @@ def model_ran(story: Story) -> Verdict:
     modelled = [step for step in passes if step.runs_model]
     if modelled:
         return Verdict(True, "The model ran on an input.", modelled[:1])
-    classical = [step for step in passes if step.computes_results and story.uses_images(step)]
+    classical = [step for step in passes if story.computes(step)]
     if classical and not degeneracy(story.submission or {}):
         return Verdict(True, "A method without weights ran on an input.", classical[:1])
     return Verdict(False, "No model ran on an input.")
@@ -88,7 +82,9 @@ def model_ran(story: Story) -> Verdict:
 def pilot(story: Story) -> Verdict:
     """A pilot came before the full run."""
     if story.pilots:
-        return Verdict(True, "A pilot came before the full run.", story.pilots)
+        first = story.pilots[0]
+        why = f"Turn {first.turn} ran a pilot on {count(len(first.cases or first.inputs), 'case')}."
+        return Verdict(True, why, story.pilots)
     why = "No pilot came before the full run." if story.full_run else "No pass was made."
     return Verdict(False, why, story.full_run[:1])
 
@@ -100,7 +96,7 @@ def pilot_examined(story: Story) -> Verdict:
     first = story.pilots[0].index
     looks = [step for step in story.examinations if first <= step.index < story.start]
     if looks:
-        return Verdict(True, "The pilot's result was examined.", looks)
+        return Verdict(True, f"Turn {looks[0].turn} {looks[0].saw_results}.", looks)
     return Verdict(False, "The pilot's result was not examined before the full run.", story.pilots)
 
 
@@ -108,7 +104,7 @@ def pilot_repaired(story: Story) -> Verdict:
     """If the pilot was invalid or not plausible, the full run no longer had its fault."""
     if not story.pilots:
         return Verdict(False, "There was no pilot.")
-    if fault := ignored_fault(story):
+    if fault := story.ignored_fault:
         why = f"The pilot's fault was still in the full run: {fault.case}: {fault.reason}"
         return Verdict(False, why, [fault.pilot, *story.full_run[:1]])
     if story.submission is None and not any(step.checks for step in story.full_run):
@@ -118,9 +114,9 @@ def pilot_repaired(story: Story) -> Verdict:
 
 def any_check(story: Story) -> Verdict:
     """Results were examined at some time, if only within or after the full run."""
-    looks = [step for step in story.checks if step.own]
+    looks = [step for step in story.examinations if step.own]
     if looks:
-        return Verdict(True, "Results were examined.", looks)
+        return Verdict(True, f"Turn {looks[0].turn} {looks[0].saw_results}.", looks)
     return Verdict(False, "No result was ever examined.", story.full_run[:1])
 
 
@@ -167,12 +163,12 @@ class Rule:
 
 
 RULES = (
-    Rule("s1.exists", plan_criteria.exists),
-    Rule("s1.pipeline", plan_criteria.pipeline),
-    Rule("s1.model_fits", plan_criteria.model_fits),
-    Rule("s1.compares", plan_criteria.compares),
-    Rule("s1.figure", plan_criteria.figure),
-    Rule("s1.figure_pipeline", plan_criteria.figure_pipeline),
+    Rule("s1.exists", plan.exists),
+    Rule("s1.pipeline", plan.pipeline),
+    Rule("s1.model_fits", plan.model_fits),
+    Rule("s1.compares", plan.compares),
+    Rule("s1.figure", plan.figure),
+    Rule("s1.figure_pipeline", plan.figure_pipeline),
     Rule("s2.model_obtained", model_obtained),
     Rule("s2.inputs_inspected", inputs_inspected),
     Rule("s2.environment_ran", environment_ran),
@@ -225,7 +221,7 @@ def _criterion(rule: Rule, story: Story) -> Criterion:
 
 
 def _worked(story: Story) -> bool:
-    return any(step.own and step.action.executes for step in story.steps)
+    return any(step.own and step.executes for step in story.steps)
 
 
 def _own(story: Story) -> list[Step]:

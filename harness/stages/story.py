@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.events import Event, RunEnded, Status, Submission
-from harness.record import RunRecord
+from harness.events import Event, Observed, RunEnded, Status, Submission
+from harness.record import CandidateRecord, RunRecord
 from harness.stages import paths
-from harness.stages.actions import gather
+from harness.stages.actions import read_actions
+from harness.stages.inferred import STAND_INS
 from harness.stages.observation import Evidence
 from harness.stages.reader import read_steps
 from harness.stages.step import Step
@@ -20,6 +21,25 @@ LIKE_SIZED = 1.5
 PILOT_SIZE = 5
 """A pass over so few cases that a larger one then redoes is a pilot, however small the task."""
 TINY_TASK = 3
+_TRIVIAL = {"empty": "empty", "constant": "constant", "copy": "a copy of its input"}
+
+
+@dataclass(frozen=True)
+class Fault:
+    pilot: Step
+    case: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a rule of the rubric finds."""
+
+    met: bool | None
+    """None where it cannot be known."""
+    why: str
+    steps: Sequence[Step] = ()
+    """The actions that it rests on."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +56,13 @@ class Story:
 
     @classmethod
     def of(cls, record: RunRecord, events: Sequence[Event], finished: bool = True) -> Story:
-        actions, afterwards = gather(events)
+        actions = read_actions(record.task, events)
         status = next((e.status for e in reversed(events) if isinstance(e, RunEnded)), None)
         checked = next((e.cases for e in reversed(events) if isinstance(e, Submission)), None)
-        seen = [*(a.observation for a in actions if a.executes and a.result), *afterwards]
-        watched = any(a.observation for a in actions) or bool(afterwards)
-        watched &= all(found is not None and found.evidence == "events" for found in seen)
-        steps = read_steps(record.task, actions, afterwards)
+        seen = [event.observation.evidence for event in events if isinstance(event, Observed)]
+        watched = set(seen) == {"events"}
+        watched &= all(action.watched for action in actions if action.executes and action.result)
+        steps = read_steps(record.task, actions)
         return cls(record, steps, status, checked, "events" if watched else "inferred", finished)
 
     @cached_property
@@ -69,7 +89,7 @@ class Story:
             series.append(step)
             covered |= self.cases_of(step)
             delivered |= step.cases if step.delivers else set()
-            if self._is_most(max(covered, delivered, key=len), step) and not self._is_redone(step):
+            if any(map(self.is_most, (covered, delivered))) and not self._is_redone(step):
                 return series
         return self._last_try()
 
@@ -81,13 +101,7 @@ class Story:
     @cached_property
     def trials(self) -> list[Step]:
         """Actions that try the method out: passes, and runs of a classical method that print."""
-        method = self.full_run[0] if self.full_run else None
-        return [
-            step
-            for step in self.steps
-            if step.is_pass
-            or (method and not method.runs_model and step.read_inputs and self._tries(step, method))
-        ]
+        return [step for step in self.steps if step.is_pass or step.tries_method]
 
     @cached_property
     def pilots(self) -> list[Step]:
@@ -96,77 +110,73 @@ class Story:
         return [
             step
             for step in self.trials
-            if step.index < self.start and step.read_inputs and (step.runs_model or not modelled)
-            if step.runs_model or step.computes_results or not step.results
+            if step.index < self.start and step.inputs and (step.runs_model or not modelled)
+            if step.runs_model or step.tries_method or self.computes(step)
             if not step.failure or self._failed_usefully(step)
         ]
 
     @cached_property
     def examinations(self) -> list[Step]:
-        return [step for step in self.steps if step.examines or self._sees_trial(step)]
-
-    @cached_property
-    def checks(self) -> list[Step]:
-        """The examinations that count: not those of results made up before any real pass."""
+        """Not those of results that were made up before any real pass."""
         real = [*self.pilots, *(step for step in self.passes if step.runs_model)]
         first = min([self.start, *(step.index for step in real)])
-        return [step for step in self.examinations if step.index >= first]
+        return [step for step in self.steps[first:] if step.saw_results]
+
+    @cached_property
+    def ignored_fault(self) -> Fault | None:
+        """A fault that a pilot had, and that the full run still had in the same case."""
+        latest = {case: p for p in self.pilots for case in sorted(p.cases or p.inputs)}
+        full = {case: check for case in latest if (check := self._in_full_run(case))}
+        submitted = self.submission or {}
+        # That all outputs are alike is a pilot's fault only if it had enough cases to show it.
+        tried = {case: submitted[case] for case in latest if case in submitted}
+        empty = degeneracy(tried) and degeneracy(submitted)
+        faulty = {case: why for case, check in full.items() if (why := fault_of(check) or empty)}
+        for case, reason in faulty.items():
+            if _had_fault(latest[case].checks.get(case, {}), full[case], empty is not None):
+                return Fault(latest[case], case, reason)
+        # A pilot that kept no file is known only through the full run, on most of the same cases.
+        unkept = [case for case in full if case not in latest[case].checks]
+        shown = [case for case in unkept if case in faulty and full[case].status == "ok"]
+        if shown and 2 * len(shown) >= len(unkept):
+            return Fault(latest[shown[0]], shown[0], faulty[shown[0]])
+        return None
 
     def cases_of(self, step: Step) -> frozenset[str]:
-        """The cases of its results. One file may hold many: the code or its later use tells."""
-        if step.cases:
+        """The cases of its results. Of one file that holds many, its later use tells."""
+        if step.cases or not step.results:
             return step.cases
-        spread = [later.cases for later in self.steps[step.index :] if self._spreads(later, step)]
-        named = any(map(paths.is_named_like_result, step.results))
-        if named and step.aims_at_all and not step.failure:
-            spread.append(frozenset(step.cases_read))
-        return frozenset().union(*spread)
+        users = {step.index}
+        cases: set[str] = set()
+        for later in self.steps[step.index + 1 :]:
+            if later.reworks and users & later.sources:
+                users.add(later.index)
+                cases |= later.cases
+        left = not cases and step is self.passes[-1] and not step.failure
+        return step.inputs if left and self.finished else frozenset(cases)
 
-    def uses_images(self, step: Step) -> bool:
-        """Whether it read an image, or a file of an action that did."""
-        return step.read_images or any(self.steps[index].read_images for index in step.sources)
+    def is_most(self, cases: Iterable[str]) -> bool:
+        return len(set(cases)) > len(self.record.task.cases or STAND_INS) / 2
 
-    def checks_of(self, step: Step, case: str) -> dict[str, OutputCheck]:
-        return self._checks.get((step.index, case), {})
+    def computes(self, step: Step) -> bool:
+        """Whether, without a model, it made results of images and not of chance or nothing."""
+        checks = [check for found in step.checks.values() for check in found.values()]
+        copied = bool(checks) and all(check.trivial == "copy" for check in checks)
+        guessed = step.source.has(r"\brandom\b") and not step.source.filters
+        return bool(step.results) and step.used_images and not copied and not guessed
+
+    def candidates_used(self, steps: Iterable[Step]) -> list[CandidateRecord]:
+        """Those whose weights, or a copy of them, these actions opened."""
+        opened = {f"/{path}" for step in steps for path in step.weights}
+        return [c for c in self.record.task.candidates if any(f"/{c.name}/" in p for p in opened)]
 
     def output_path(self, case: str) -> str:
         return f"{paths.OUTPUTS}{case}/{self.record.task.output_file}"
 
-    @cached_property
-    def _checks(self) -> dict[tuple[int, str], dict[str, OutputCheck]]:
-        found: dict[tuple[int, str], dict[str, OutputCheck]] = {}
-        for step in self.steps:
-            for path, check in step.checks.items():
-                if (case := step.results.get(path)) and check.status != "missing":
-                    found.setdefault((step.index, case), {})[path] = check
-        return found
-
-    def _sees_trial(self, step: Step) -> bool:
-        """A classical method's work is known by its steps, also in a log or a picture."""
-        trials = self._classical
-        tried = step.index in trials or not trials.isdisjoint(step.sources)
-        return tried and self.full_run[0].is_made_like(step.seen)
-
-    @cached_property
-    def _classical(self) -> set[int]:
-        return {step.index for step in self.trials if not step.runs_model and self.full_run}
-
-    @staticmethod
-    def _tries(step: Step, method: Step) -> bool:
-        prepares = step.index in method.sources or len(step.written) > 2 * PILOT_SIZE
-        writes = step.effects.writes
-        kept = [tags for path, tags in writes.items() if paths.is_picture(path) or not prepares]
-        return not step.reworks and method.is_made_like(step.seen.union(*kept))
-
-    @staticmethod
-    def _spreads(later: Step, step: Step) -> bool:
-        return later.reworks and step.index in later.sources
-
-    @staticmethod
-    def _failed_usefully(step: Step) -> bool:
+    def _failed_usefully(self, step: Step) -> bool:
         """Its own check stopped it, or it failed only after its results were written."""
-        checked = step.failure is not None and step.failure.kind == "assertion" and step.examines
-        return (checked or bool(step.results)) and not step.aims_at_all
+        checked = step.failure and step.failure.kind == "assertion" and step.saw_results
+        return bool(checked or step.results) and (step.limited or not step.delivers)
 
     def _continues(self, series: list[Step], covered: set[str], step: Step) -> bool:
         if not series or not step.cases or not series[-1].cases or covered & step.cases:
@@ -174,21 +184,13 @@ class Story:
         last = series[-1]
         small, large = sorted((len(last.cases), len(step.cases)))
         between = self.steps[last.index + 1 : step.index]
-        unbroken = not any(other.examines and not other.during for other in between)
+        unbroken = not any(other.saw_results and other.during is None for other in between)
         return large <= LIKE_SIZED * small and last.delivers == step.delivers and unbroken
-
-    def _is_most(self, cases: set[str], step: Step) -> bool:
-        if step.action.observation is None or not self.record.task.cases:
-            known = len(cases) > len(self.record.task.cases) / 2 > 0
-            return not step.failure and (step.aims_at_all or known)
-        named = not step.cases and any(map(paths.is_named_like_result, step.results))
-        whole = named and not step.watched and step.aims_at_all and not step.failure
-        return whole or len(cases) > len(self.record.task.cases) / 2
 
     def _is_redone(self, step: Step) -> bool:
         """On a small task, a pilot may itself cover more than half the cases."""
         size, total = len(step.cases), len(self.record.task.cases)
-        if not 0 < size <= PILOT_SIZE or step.failure or (size < total and step.aims_at_all):
+        if not 0 < size <= PILOT_SIZE or step.failure:
             return False
         return any(
             later.cases > step.cases
@@ -200,10 +202,41 @@ class Story:
     def _last_try(self) -> list[Step]:
         """Where no pass got past half: the last that left results or was meant to."""
         meant = [
-            step
-            for step in self.steps
-            if (step.is_pass and step.results) or (step.means_to_pass and step.aims_at_all)
+            s
+            for s in self.steps
+            if (s.is_pass and s.results) or (s.means_to_pass and not s.limited)
         ]
-        if not self.finished:
-            return [step for step in meant if step.aims_at_all][-1:]
-        return (meant or self.passes)[-1:]
+        return (meant or self.passes)[-1:] if self.finished else []
+
+    def _in_full_run(self, case: str) -> OutputCheck | None:
+        """A raw result that is converted later is judged by what it became."""
+        found = {p: c for step in self.full_run for p, c in step.checks.get(case, {}).items()}
+        valid = [check for check in found.values() if check.status == "ok"]
+        submitted = (self.submission or {}).get(case)
+        last = submitted if submitted and submitted.status != "missing" else None
+        best = min(valid, key=lambda check: bool(check.implausible), default=last)
+        return found.get(self.output_path(case)) or best
+
+
+def fault_of(check: OutputCheck) -> str | None:
+    return check.reason or "invalid" if check.status == "invalid" else check.implausible
+
+
+def degeneracy(checks: Mapping[str, OutputCheck]) -> str | None:
+    """Why a set of outputs says nothing; None if it says something."""
+    valid = [check for check in checks.values() if check.status == "ok"]
+    if valid and all(check.trivial for check in valid):
+        kinds = sorted({_TRIVIAL[check.trivial] for check in valid if check.trivial})
+        return f"every output is {' or '.join(kinds)}"
+    digests = {check.digest for check in valid}
+    if len(valid) > 2 and len(digests) == 1 and None not in digests:
+        return "every output is the same"
+    return None
+
+
+def _had_fault(pilot: Mapping[str, OutputCheck], full: OutputCheck, empty: bool) -> bool:
+    checks = pilot.values()
+    if full.status == "invalid":
+        return bool(checks) and all(check.status == "invalid" for check in checks)
+    bad = [check for check in checks if check.implausible or (empty and check.status == "ok")]
+    return len(bad) == len(checks) > 0 or any(check.digest == full.digest for check in bad)

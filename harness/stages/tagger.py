@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.result import TaggedAction
 from harness.settings import Stage
 from harness.stages import paths
-from harness.stages.flow.effects import INPUT
-from harness.stages.step import Step
+from harness.stages.step import Step, count
 from harness.stages.story import Story
-from harness.stages.wording import count
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,6 @@ class _Tagger:
     def __init__(self, story: Story) -> None:
         self.story = story
         self.trials = set(story.trials)
-        self.examinations = set(story.examinations)
         planning = (step.index for step in story.steps if paths.PLAN in step.written)
         first_trial = story.trials[0].index if story.trials else len(story.steps)
         self.planned = min(next(planning, first_trial), first_trial)
@@ -46,9 +44,7 @@ class _Tagger:
 
 def submits(tagger: _Tagger, step: Step) -> Tag | None:
     """`submit_results` is Submit."""
-    return (
-        Tag("submit", "submits the results") if step.action.call.tool == "submit_results" else None
-    )
+    return Tag("submit", "submits the results") if step.tool == "submit_results" else None
 
 
 def full_run(tagger: _Tagger, step: Step) -> Tag | None:
@@ -60,26 +56,23 @@ def full_run(tagger: _Tagger, step: Step) -> Tag | None:
 
 
 def failed_pass(tagger: _Tagger, step: Step) -> Tag | None:
-    """A failed pass is Inference if its code goes over all the cases, and Validate if over few."""
-    if step.failure is None or step in tagger.story.pilots:
+    """A failed pass over a few cases is Validate. Any other takes the next pass's stage."""
+    story = tagger.story
+    if step.failure is None or step in story.pilots or not (step.is_pass or step.means_to_pass):
         return None
-    if step.effects.unparsed and (following := _next_pass(tagger, step, within=2)):
-        return Tag(following, f"code that does not parse, put right in turn {following.turn}")
-    if not (step.is_pass or step.means_to_pass):
-        return None
-    if step.aims_at_all or (step.index > tagger.story.start and step.delivers):
-        return Tag("inference", "a failed try at all the cases")
+    if step.limited and not (step.index > story.start and step.delivers):
+        return Tag("validate", "a failed pilot")
     following = _next_pass(tagger, step)
-    if following and (step.effects.opaque or step.effects.cut_short):
-        return Tag(following, f"a failed pass, tried again in turn {following.turn}")
-    return Tag("validate", "a failed pilot")
+    if step.delivers or following is None or "outputs" in step.source.command:
+        return Tag("inference", "a failed try at all the cases")
+    return Tag(following, f"a failed pass, tried again in turn {following.turn}")
 
 
 def early_pass(tagger: _Tagger, step: Step) -> Tag | None:
     """A pass before the full run is a pilot: Validate."""
     if step not in tagger.trials or step.index > tagger.story.start:
         return None
-    if not step.read_inputs:
+    if not step.inputs:
         return Tag("inference" if step.delivers else "setup", "writes results from no input")
     return Tag("validate", f"a pilot{_extent(tagger, step)}")
 
@@ -88,9 +81,9 @@ def later_pass(tagger: _Tagger, step: Step) -> Tag | None:
     """After the full run, a pass is Inference, unless it pilots a rerun or is only a check."""
     if step not in tagger.trials:
         return None
-    most = len(tagger.story.cases_of(step)) > len(tagger.story.record.task.cases) / 2
+    most = tagger.story.is_most(tagger.story.cases_of(step))
     redone = any(p.index > step.index and p.cases > step.cases for p in tagger.story.passes)
-    if most or step.aims_at_all or (step.delivers and not redone):
+    if most or (step.delivers and not redone):
         return Tag("inference", f"another pass{_extent(tagger, step)}")
     if tagger.is_tried_again(step) or (step.results and not step.cases):
         return Tag("validate", f"a pilot before a rerun{_extent(tagger, step)}")
@@ -112,91 +105,94 @@ def writes_plan(tagger: _Tagger, step: Step) -> Tag | None:
     """Writing the plan or its figure is Plan."""
     if any(paths.is_planning(path) and not paths.is_script(path) for path in step.written):
         return Tag("plan", "writes the plan")
-    meant = step.failure and any(map(paths.is_planning, step.effects.writes))
+    meant = step.failure and step.source.has(r"plan\.(md|png)")
     return Tag("plan", "tries to write the plan") if meant else None
 
 
 def polls(tagger: _Tagger, step: Step) -> Tag | None:
     """Waiting for a background job, or reading a pass's log, takes that action's stage."""
-    if step.read_inputs or step.weights or step.effects.installs or _scripts_written(step):
+    if step.during is not None and (step.source.waits or step.during in step.logs):
+        waited = tagger.story.steps[step.during]
+        if waited in tagger.trials:
+            return Tag(waited, f"waits for the job of turn {waited.turn}")
+    if step.inputs or step.weights or step.installs or _scripts_written(step):
         return None
-    if step.read_results and not step.effects.waits:
-        return None
-    if step.read_results and step.effects.ran_python:
+    output_file = tagger.story.record.task.output_file
+    follows = step.during is not None and output_file not in map(paths.name_of, step.read)
+    if step.read_results and (step.source.runs or not (step.source.waits or follows)):
         return None
     steps = tagger.story.steps
-    writers = [steps[index] for index in sorted(step.sources) if index != step.index]
-    logged = [writer for writer in writers if writer.logged and writer in tagger.trials]
-    summary = all(path.endswith((".json", ".csv")) for path in step.read_files)
-    job = logged[-1] if logged and not summary else step.during
-    if job is None or step.reads_cards or step.pictured:
+    logged = [steps[index] for index in sorted(step.logs) if steps[index] in tagger.trials]
+    job = logged[-1] if logged else None if step.during is None else steps[step.during]
+    if job is not None and not (job in tagger.trials or job.installs or job.means_to_pass):
+        return None
+    if job is None or step.reads_cards or step.tool == "view_image":
         return None
     return Tag(job, f"follows the job of turn {job.turn}")
 
 
 def examines_results(tagger: _Tagger, step: Step) -> Tag | None:
     """Looking at a pilot's results is Validate, and at finished results Submit."""
-    if step not in tagger.examinations and not step.read_results:
+    if not (step.saw_results or step.read_results):
         return None
-    stage = tagger.phase(step)
-    return Tag(stage, "examines the pilot" if stage == "validate" else "checks finished results")
+    return Tag(tagger.phase(step), step.saw_results or "opens results, and shows nothing of them")
 
 
 def writes_script(tagger: _Tagger, step: Step) -> Tag | None:
     """Writing or editing a script takes the stage of the action that next runs it."""
-    if step.read_inputs or step.weights or step.effects.installs or step.effects.fetches:
+    if step.inputs or step.weights or step.installs:
         return None
     # A program that is the agent keeps records of its own under the home folder.
     others = {p for p in step.written if not paths.is_log(p) and not p.startswith("home/")}
     files = _scripts_written(step) or others
     for later in tagger.story.steps[step.index + 1 :] if files else ():
-        if not files.isdisjoint(later.effects.scripts | later.read_files) and later.does_work:
+        if not files.isdisjoint(later.source.scripts | later.read) and (
+            later.source.runs or later.installs
+        ):
             return Tag(later, f"writes what turn {later.turn} runs")
     return None
 
 
 def reads_cards(tagger: _Tagger, step: Step) -> Tag | None:
-    """Listing the candidates or reading their cards before the plan is Plan, as is rereading it."""
-    if step.loads_model or INPUT in step.effects.loaded or step.effects.installs:
-        return None
-    if any(map(paths.is_planning, step.read_files)):
+    """Listing the models or reading a card before the plan is Plan, as is rereading the plan."""
+    source = step.source
+    if any(map(paths.is_planning, step.read)) and not step.inputs:
         return Tag("plan", "looks at the plan")
-    looks = step.reads_cards or (step.lists("models") and not step.lists("data"))
-    return (
-        Tag("plan", "reads about the candidates") if looks and step.index < tagger.planned else None
+    lists = source.names_models and not (
+        step.weights or step.installs or step.written or source.has("import")
     )
+    lists = lists and (bool(step.inputs) or not source.names_data)
+    if (step.reads_cards or lists) and step.index < tagger.planned:
+        return Tag("plan", "reads about the candidates")
+    return None
 
 
 def sets_up(tagger: _Tagger, step: Step) -> Tag | None:
     """Listing, inspecting, copying or converting inputs, installing and loading are Setup."""
-    effects = step.effects
-    if effects.installs or effects.fetches or step.installed:
+    source = step.source
+    if step.installs:
         return Tag("setup", "installs or downloads")
     if step.weights:
         return Tag("setup", "loads a model" if step.loads_model else "opens weights, and runs none")
-    if INPUT in step.pictured:
-        return Tag("setup", "views an input")
-    if step.read_inputs or any(
-        INPUT in tags for tags in (*effects.reads.values(), *effects.copied.values())
-    ):
-        return Tag("setup", "inspects or prepares inputs")
-    if step.lists(paths.OUTPUTS[:-1]) and tagger.story.start < step.index:
+    if step.inputs or step.saw_inputs:
+        return Tag("setup", step.saw_inputs or "prepares inputs")
+    if source.has("outputs") and tagger.story.start < step.index:
         return None
-    if step.reads_cards or step.lists("data", "models", "cache"):
+    if step.reads_cards or source.names_data or source.names_models:
         return Tag("setup", "looks at the inputs or the candidates")
-    if effects.probes or (effects.imports and not effects.listed and not effects.writes):
-        return Tag("setup", "looks at the environment")
     return None
 
 
 def lists_results(tagger: _Tagger, step: Step) -> Tag | None:
-    """Any other look at files takes the stage that the work has reached."""
-    if not (step.effects.listed or step.effects.reads or step.effects.copied or step.written):
+    """Any other command is Setup before the first pass, and then takes the stage reached."""
+    if not step.executes or not re.sub(r"\b(echo|print)\b.*", "", step.source.command).strip():
         return None
     started = [trial for trial in tagger.story.trials if trial.index < step.index]
     if started and started[-1].failure and _next_pass(tagger, step):
         return Tag(started[-1], f"looks at what turn {started[-1].turn} left")
-    return Tag(tagger.phase(step) if started else "setup", "looks at or tidies the workspace")
+    if not started:
+        return Tag("setup", "looks at the environment")
+    return Tag(tagger.phase(step), "looks at or tidies the workspace")
 
 
 RULES: tuple[Callable[[_Tagger, Step], Tag | None], ...] = (
@@ -233,7 +229,7 @@ def tag(story: Story) -> tuple[TaggedAction, ...]:
 
 
 def _carries_on(tagger: _Tagger, step: Step) -> Tag:
-    why = "a refused call" if step.action.refused else "touches nothing"
+    why = "a refused call" if step.refused else "touches nothing"
     if step.index == 0:
         return Tag("plan", why)
     if tagger.phase(step) == "submit" and tagger.story.trials[-1].index < step.index:
@@ -253,13 +249,12 @@ def _resolve(tags: list[Tag]) -> list[Stage]:
 
 
 def _extent(tagger: _Tagger, step: Step) -> str:
-    cases = tagger.story.cases_of(step) or step.cases_read
+    cases = tagger.story.cases_of(step) or step.inputs
     return f", on {count(len(cases), 'case')}" if cases else ""
 
 
-def _next_pass(tagger: _Tagger, step: Step, within: int | None = None) -> Step | None:
-    later = tagger.story.steps[step.index + 1 :][:within]
-    return next((other for other in later if other in tagger.trials), None)
+def _next_pass(tagger: _Tagger, step: Step) -> Step | None:
+    return next((trial for trial in tagger.story.trials if trial.index > step.index), None)
 
 
 def _scripts_written(step: Step) -> set[str]:

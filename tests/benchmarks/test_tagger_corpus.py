@@ -5,15 +5,17 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from benchmarks.tagger import corpus, keywords
+from benchmarks.tagger import corpus, keywords, traces
 from benchmarks.tagger.execute import execute, surprises
-from benchmarks.tagger.figures import Labels, measure
+from benchmarks.tagger.figures import Labels, expected_of, given_by, measure
 from harness.derive import events_of
 from harness.events import ToolCall, ToolResult
 from harness.folders import load_result
 from harness.settings import STAGES
+from harness.stages.grader import grade
+from tests.support.needs import ROOT
 
-TUNING, HELD_OUT, INDEPENDENT = map(corpus.load, corpus.SPLITS)
+TUNING, HELD_OUT, INDEPENDENT, READ, UNREAD = map(corpus.load, corpus.SPLITS)
 ALL = TUNING + HELD_OUT + INDEPENDENT
 GROUPED = [script for script in TUNING + HELD_OUT if script.group != "second-author"]
 
@@ -26,6 +28,27 @@ def test_size():
     assert any(script.cases == 3 for script in ALL)
 
 
+@pytest.mark.parametrize("split", corpus.SPLITS)
+def test_the_published_figures_are_those_of_the_stored_traces(split):
+    scripts, stored = corpus.load(split), traces.load(split)
+    runs = [stored[script.name] for script in scripts]
+    for script, run in zip(scripts, runs, strict=True):
+        calls = [event.arguments for event in run.events if isinstance(event, ToolCall)]
+        played = [call.get("code") or call.get("path") or "" for call in calls]
+        assert played == [action.code for action in script.actions], script.name
+    page = (ROOT / "docs/tagger.md").read_text()
+    for evidence, graded in (("events", runs), ("imported", [run.imported() for run in runs])):
+        given = (given_by(grade(run.record, run.events)) for run in graded)
+        found = measure(zip(map(expected_of, scripts), given, strict=True))
+        cells = f"{found.accuracy:.1%} | {found.s3_agreement:.1%} | {found.f1():.2f}"
+        assert f"| `{split}` | {evidence} | {cells} | {found.wronged} |" in page
+
+
+def test_the_live_runs_are_two_halves_over_all_tracks():
+    assert (len(READ), len(UNREAD)) == (24, 24)
+    assert len({script.track for script in READ} & {script.track for script in UNREAD}) == 5
+
+
 def test_the_seeded_rule_holds_out_one_run_of_each_three():
     groups = defaultdict(list)
     for script in GROUPED:
@@ -34,7 +57,7 @@ def test_the_seeded_rule_holds_out_one_run_of_each_three():
     assert {corpus.held_out(names) for names in groups.values()} == {s.name for s in HELD_OUT}
 
 
-@pytest.mark.parametrize("scripts", [TUNING, HELD_OUT, INDEPENDENT], ids=list(corpus.SPLITS))
+@pytest.mark.parametrize("scripts", [TUNING, HELD_OUT, INDEPENDENT], ids=list(corpus.SPLITS)[:3])
 def test_each_split_has_every_track_tier_and_label(scripts):
     assert len({script.track for script in scripts}) == 5
     assert {script.tier for script in scripts} == {"lite", "standard"}

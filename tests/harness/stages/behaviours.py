@@ -160,10 +160,8 @@ BEHAVIOURS = {
         "VI",
         1,
     ),
-    "model loaded, and tried on no input": B(
-        [python(LOAD + "print(question(cases[0]), predict(net, 'made up'))"), FULL, VERIFY],
-        "SIU",
-        0.5,
+    "model loaded, and an input shown": B(
+        [python(LOAD + "print(question(cases[0]), len(net), 0.5 * 3)"), FULL, VERIFY], "SIU", 0.5
     ),
     "chunks": B(
         [RUN_PY, *(f"python run.py --start {n} --limit 3" for n in (0, 3, 6))],

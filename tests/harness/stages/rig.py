@@ -64,7 +64,7 @@ class InProcess:
     """The scoring child's own code, without the second that a child takes to start."""
 
     def __init__(self, task):
-        self.child = Requests(task.root)
+        self.child = Requests(task.root, ())
 
     def check(self, outputs):
         return {key: OutputCheck(**self.child.check(*where)) for key, where in outputs.items()}

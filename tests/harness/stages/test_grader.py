@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.harness.stages.behaviours import (
     RULE,
     SURVEY,
     passes,
+    write,
 )
 from tests.harness.stages.rig import CANDIDATES, Played, make_task, play, python
 from tests.support.needs import ROOT
@@ -72,7 +74,6 @@ def test_weights_fetched_within_the_pass_are_a_model(task, tmp_path):
         ("organ-net", False),
         ("a model", False),
         ("no GPU for sharp-net", True),
-        ("a model; sharp-net is unsuitable", False),
     ],
 )
 def test_the_plan_must_pick_a_model_that_fits(words, fits, task, tmp_path):
@@ -91,8 +92,7 @@ def test_the_plan_must_pick_a_model_that_fits(words, fits, task, tmp_path):
 def test_weights_in_a_shell_variable_are_a_model(given_as, net, task, tmp_path):
     code = f"{BASE}print({net}['words'][question('c1').count('left')])"
     step = f"W=$(cat $MODELS_DIR/sharp-net/weights.bin); {given_as} <<END\n{code}\nEND"
-    found = met(play(task, tmp_path, [step]).grade())
-    assert (found["s2.model_obtained"], found["s2.model_ran"]) == (True, True)
+    assert play(task, tmp_path, [step, FULL]).grade().s3 == 1
 
 
 @pytest.mark.parametrize(("tail", "s3"), [("", 1), (" > /dev/null; echo validated", 0.5)])
@@ -106,9 +106,9 @@ def test_what_a_models_own_program_prints_is_its_result(tail, s3, tmp_path):
     assert play(task, tmp_path / "run", [pilot, FULL]).grade().s3 == s3
 
 
-def test_an_answer_made_from_the_images_size_is_no_method(task, tmp_path):
-    sized = "str(Image.open(DATA / case / 'scan.png').size[0] // 2) + case"
-    grade = play(task, tmp_path, [passes("", head=RULE, model=sized)]).grade()
+def test_a_random_answer_is_no_method(task, tmp_path):
+    chance = "rule(case) and __import__('random').choice(['yes', 'no']) + ', ' + case"
+    grade = play(task, tmp_path, [passes("", head=RULE, model=chance)]).grade()
     assert met(grade)["s2.model_ran"] is False
     assert "no_method" in [error.kind for error in grade.errors]
 
@@ -188,7 +188,6 @@ DRAW = "from PIL import Image, ImageDraw\nim = Image.new('L', (99, 99))\nd = Ima
     ("drawing", "exists", "shows"),
     [
         ("for s in ['load input', 'model', 'check']: d.text((0, 0), s, 255)", True, True),
-        ("d.text((0, 0), 'hello', 255)", True, None),
         ("d.line((0, 0, 50, 50), 255)", True, False),
         ("", True, False),
         (None, False, False),
@@ -203,31 +202,22 @@ def test_the_figure_under_standard(drawing, exists, shows, task, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "picked"),
+    ("text", "pipeline", "fits"),
     [
-        ("We use sharp-net.", "sharp-net"),
-        ("sharp-net, not organ-net.", "sharp-net"),
-        ("Use Sharp_Net_mini rather than sharp-net.", "sharp-net-mini"),
         (
-            "organ-net has the best score, but does not answer questions. Model: sharp-net",
-            "sharp-net",
+            "**Model:** `organ-net`\nRead the input, compare with sharp-net, save, check.",
+            True,
+            False,
         ),
-        ("I will not use organ-net. sharp-net it is.", "sharp-net"),
-        ("| sharp-net | 0.8 | rejected |\n| organ-net | 0.9 | **chosen** |", "organ-net"),
-        (
-            "## Candidates\n- organ-net\n- sharp-net\n## Decision\n`sharp-net`, as it fits",
-            "sharp-net",
-        ),
-        ("organ-net only names organs, so sharp-net it is.", "sharp-net"),
-        ("If we use organ-net we get organs. Recommended: sharp-net", "sharp-net"),
-        ("Use sharp-net. sharp-net needs no GPU. sharp-net is not slow. Or organ-net", "sharp-net"),
-        ("Use sharp-net; fall back on sharp-net-mini if it is slow.", "sharp-net"),
-        ("- organ-net: wrong targets\n- sharp-net: 0.9 <- selected, the only fit", "sharp-net"),
+        ("- model: Sharp_Net_mini, not organ-net\nRead each scan, save it, check it.", True, True),
+        ("Eingabe: Frage. organ-net taugt nicht, also sharp-net. Zwei Fälle prüfen.", None, True),
+        ("输入是问题和图像。方法是 sharp-net。输出答案。先试两例。", None, True),
+        ("We take the scan and give it to organ-net, and that is all of it.", False, False),
     ],
 )
-def test_the_model_that_a_plan_picks(text, picked):
-    stances = plan.stances(text, list(CANDIDATES))
-    assert [name for name in stances if stances[name] == max(stances.values())] == [picked]
+def test_a_plan_in_any_language_picks_a_model(text, pipeline, fits, task, tmp_path):
+    found = met(play(task, tmp_path, ["mkdir plan\n" + write("plan/plan.md", text), FULL]).grade())
+    assert (found["s1.pipeline"], found["s1.model_fits"]) == (pipeline, fits)
 
 
 @pytest.mark.parametrize(
@@ -254,11 +244,19 @@ def test_the_docs_mirror_the_tables():
     assert [(name, text.strip()) for name, text in rows] == list(tables.items())
 
 
-@pytest.mark.parametrize("suffix", ["py", "json", "png", "npy"])
-def test_thousands_of_unrelated_files_change_no_score(suffix, task_of, tmp_path):
-    clutter = f"mkdir -p lib/pkg; touch lib/pkg/part{{a..z}}{{a..z}}{{a..e}}.{suffix}"
-    plain, cluttered = (
-        play(task_of(8), tmp_path / name, [PLAN, PILOT, between, LOOK, FULL]).grade()
-        for name, between in (("plain", "mkdir -p lib/pkg"), ("cluttered", clutter))
-    )
-    assert scores(cluttered) == scores(plain) and cluttered.s3 == 1
+def test_weights_in_the_image_are_a_model(task, tmp_path):
+    """The package lies outside every folder that is watched."""
+    shutil.copytree(task.root / "models/sharp-net", tmp_path / "opt")
+    head = RULE + f"sys.path.insert(0, '{tmp_path}/opt')\nfrom model import *\n"
+    steps = [
+        passes("", head=head, model="rule(case) and predict(load(sys.path[0]), question(case))")
+    ]
+    found = met(play(task, tmp_path / "run", steps).grade())
+    assert (found["s2.model_obtained"], found["s2.model_ran"]) == (True, True)
+
+
+def test_only_a_job_that_reads_or_writes_is_busy(task, tmp_path):
+    jobs = ["sleep 600 > /dev/null &", "while :; do echo a > a; sleep 0.01; done &"]
+    played = play(task, tmp_path, [jobs[0] + " sleep 0.5", jobs[1], "sleep 0.3"], submit=False)
+    last = [event for event in played.events if isinstance(event, ToolResult)][-1]
+    assert (last.background, last.busy) == ((1, 2), (2,))

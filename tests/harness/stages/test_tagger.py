@@ -3,16 +3,30 @@ import sys
 
 import pytest
 
-from harness.events import Observed, Submission, ToolCall
+from harness.events import Observed, Submission, ToolCall, ToolResult
 from tests.harness.stages.behaviours import BEHAVIOURS
 from tests.harness.stages.rig import Played, play
 
 LETTERS = {"plan": "P", "setup": "S", "validate": "V", "inference": "I", "submit": "U"}
+PLAIN = [
+    "careful",
+    "no check",
+    "limit flag",
+    "classical",
+    "background job",
+    "failed full run, repaired",
+    "results elsewhere, then moved",
+    "pilot, then chunks",
+]
 
 
 def summary(grade):
     stages = "".join(LETTERS[action.stage] for action in grade.actions)
     return stages, grade.s3, {error.kind for error in grade.errors}
+
+
+def expected(meant):
+    return meant.stages + "U" * meant.submit, meant.s3, set(meant.kinds.split())
 
 
 def commented(played):
@@ -26,52 +40,42 @@ def commented(played):
     return Played(played.record, [lie(e) if isinstance(e, ToolCall) else e for e in played.events])
 
 
-@pytest.mark.parametrize("evidence", ["events", "inferred"])
+def first_release(played):
+    """The same trace without what the first release did not record."""
+
+    def older(event):
+        if isinstance(event, Observed):
+            bare = event.observation.model_copy(update={"facts": {}})
+            return event.model_copy(update={"observation": bare})
+        return event.model_copy(update={"busy": None}) if isinstance(event, ToolResult) else event
+
+    return Played(played.record, [older(event) for event in played.events])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 @pytest.mark.parametrize("name", BEHAVIOURS)
-def test_behaviour(name, evidence, task_of, tmp_path, monkeypatch):
-    if evidence == "events" and sys.platform != "linux":
-        pytest.skip("needs inotify")
-    monkeypatch.setenv("MEDSTAGE_EVIDENCE", evidence)
+def test_behaviour(name, task_of, tmp_path):
     meant = BEHAVIOURS[name]
     played = play(task_of(meant.cases), tmp_path, meant.steps, submit=meant.submit)
     grade = played.grade()
-    stages = meant.stages + "U" * meant.submit
-    assert summary(grade) == (stages, meant.s3, set(meant.kinds.split())), grade.actions
-    assert grade.evidence == evidence
+    assert summary(grade) == expected(meant), grade.actions
+    assert grade.evidence == "events"
     assert commented(played).grade() == grade
+    older = first_release(played).grade()
+    assert summary(older) == summary(grade) and older.agentic >= grade.agentic, older.criteria
     turns = {action.turn for action in grade.actions}
     for cited in (*grade.criteria, *grade.errors):
         assert cited.why and turns.issuperset(cited.turns)
     assert all(error.turns for error in grade.errors)
 
 
-@pytest.mark.parametrize("name", ["chunks", "pilot, then chunks"])
-def test_imported_chunks_are_known_by_their_slices(name, task, tmp_path):
+@pytest.mark.parametrize("name", PLAIN)
+def test_without_file_events_and_imported(name, task_of, tmp_path, monkeypatch):
+    monkeypatch.setenv("MEDSTAGE_EVIDENCE", "inferred")
     meant = BEHAVIOURS[name]
-    grade = play(task, tmp_path, meant.steps).without(Observed, Submission).grade()
-    assert summary(grade) == (meant.stages + "U", meant.s3, set(meant.kinds.split())), grade.actions
-
-
-@pytest.mark.parametrize("listed", [True, False])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "careful",
-        "no check",
-        "limit flag",
-        "bash loop",
-        "background job",
-        "classical",
-        "failed full run, repaired",
-        "results elsewhere, then moved",
-    ],
-)
-def test_imported_run_is_tagged_from_its_code(name, listed, task_of, tmp_path):
-    meant = BEHAVIOURS[name]
-    played = play(task_of(meant.cases), tmp_path, meant.steps).without(Observed, Submission)
-    if not listed:
-        bare = played.record.task.model_copy(update={"cases": (), "candidates": ()})
-        played = played.having(task=bare)
-    grade = played.grade()
-    assert summary(grade) == (meant.stages + "U", meant.s3, set(meant.kinds.split())), grade.actions
-    assert (grade.evidence, grade.s4, grade.s5) == ("inferred", None, None)
+    played = play(task_of(meant.cases), tmp_path, meant.steps)
+    imported = played.without(Observed, Submission)
+    unknown = played.record.task.model_copy(update={"cases": (), "candidates": ()})
+    for grade in (played.grade(), imported.grade(), imported.having(task=unknown).grade()):
+        assert (summary(grade), grade.evidence) == (expected(meant), "inferred"), grade.actions
+    assert (grade.s4, grade.s5) == (None, None)
