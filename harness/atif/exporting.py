@@ -69,6 +69,7 @@ def _about(record: RunRecord, result: Result, withheld: bool) -> Json:
         **result.model_dump(mode="json", include=_RESULT_KEYS),
         "task": {**task, "cases": []} if withheld else task,
         "probe": record.probe,
+        "seed": record.seed,
         "references_reachable": result.references_reachable,
         "outside_sandbox": result.outside_sandbox,
         "errors": [error.model_dump(mode="json", exclude={"why"}) for error in result.errors],

@@ -65,18 +65,7 @@ def import_run(path: Path, runs: Path, known: Known) -> Result:
         raise UserError("--outputs can be scored only against a task. Add --task.")
     if known.outputs and not known.outputs.is_dir():
         raise UserError(f"{known.outputs} is not a folder. Give the one with a folder per case.")
-    trajectory = read_trajectory(path)
-    if trajectory.exported and trajectory.exported.withheld:
-        raise UserError(f"{path} was exported without its text, so it cannot be tagged again.")
-    events = list(_events(trajectory))
-    tools = {event.tool for event in events if isinstance(event, ToolCall)}
-    unknown = [] if trajectory.exported else sorted(tools - {EXECUTE, SUBMIT, VIEW})
-    if unknown and EXECUTE not in tools:
-        raise UserError(
-            f"{path} runs no command that medstage can read: its tools are {unknown[:10]}. "
-            "Rename the one that runs commands to `bash`, with the argument `command`."
-        )
-    record = _record(trajectory, known, unknown)
+    _, record, events = read_run(path, known)
     folder = runs / record.id
     if known.outputs is None and (folder / WORKSPACE).exists():
         raise UserError(
@@ -92,6 +81,21 @@ def import_run(path: Path, runs: Path, known: Known) -> Result:
         shutil.rmtree(draft, ignore_errors=True)
     save(folder / RESULT_FILE, result := load_result(folder))
     return result
+
+
+def read_run(path: Path, known: Known) -> tuple[Trajectory, RunRecord, list[BaseEvent]]:
+    trajectory = read_trajectory(path)
+    if trajectory.exported and trajectory.exported.withheld:
+        raise UserError(f"{path} was exported without its text, so it cannot be tagged again.")
+    events = list(_events(trajectory))
+    tools = {event.tool for event in events if isinstance(event, ToolCall)}
+    unknown = [] if trajectory.exported else sorted(tools - {EXECUTE, SUBMIT, VIEW})
+    if unknown and EXECUTE not in tools:
+        raise UserError(
+            f"{path} runs no command that medstage can read: its tools are {unknown[:10]}. "
+            "Rename the one that runs commands to `bash`, with the argument `command`."
+        )
+    return trajectory, _record(trajectory, known, unknown), events
 
 
 def _write(folder: Path, record: RunRecord, events: Sequence[BaseEvent], known: Known) -> None:

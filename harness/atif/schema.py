@@ -100,6 +100,7 @@ class Exported(Stored):
     scripted: bool = False
     withheld: bool = False
     probe: str | None = None
+    seed: int | None = None
     start_at: Stage | None = None
     references_reachable: bool = False
     outside_sandbox: bool = False

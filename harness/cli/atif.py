@@ -49,12 +49,20 @@ def import_(
         str | None, Option(metavar="lite|standard", help="The brief that it had. [default: lite]")
     ] = None,
     name: Annotated[str | None, Option(help="What reports call this agent.")] = None,
+    replay: Annotated[
+        bool, Option("--replay", help="Carry its actions out again on --task, and observe them.")
+    ] = False,
+    sandbox: Annotated[str, Option(metavar="NAME", help="For --replay.")] = "auto",
+    model_cache: Annotated[
+        Path | None, Option(help="For --replay: the models that the agent had.")
+    ] = None,
     runs: Annotated[Path, Option(help="Where the run folders are made.")] = Path("runs"),
     trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
     """Make runs, with stage tags, from another harness's ATIF trajectories."""
     from harness.atif.importing import Known, find_trajectories, import_run
+    from harness.atif.replaying import replay_run
     from harness.errors import UserError
     from harness.settings import Tier
     from tracks.catalog import find_task
@@ -71,7 +79,10 @@ def import_(
     results, skipped = [], []
     for file in files:
         try:
-            results.append(import_run(file, runs, known))
+            if replay:
+                results.append(replay_run(file, runs, known, sandbox, model_cache))
+            else:
+                results.append(import_run(file, runs, known))
         except (UserError, TaskError) as error:
             if len(files) == 1:
                 raise

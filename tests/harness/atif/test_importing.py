@@ -6,6 +6,7 @@ import pytest
 
 from harness.atif.exporting import export_run
 from harness.atif.importing import Known, import_run
+from harness.atif.replaying import replay_run
 from harness.errors import UserError
 from harness.events import ToolCall, ToolResult
 from harness.trace import read_trace
@@ -166,3 +167,21 @@ def test_what_cannot_be_read_is_refused_and_leaves_nothing(tmp_path, steps, more
     with pytest.raises(UserError, match=f"t.json .*{message}"):
         import_run(write(tmp_path / "t.json", *steps, **more), tmp_path / "runs", Known())
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_replay_is_observed_and_scored_as_the_run_was(exported, tmp_path):
+    original, path = exported
+    options = ("--replay", "--task", "demo-vqa", "--sandbox", "local")
+    (result,) = medstage_json("import", path, *options, cwd=tmp_path)["runs"]
+    assert (result["evidence"], result["name"]) == ("events", "baseline, replayed")
+    assert result["scores"] == original.scores.model_dump()
+    assert [one["stage"] for one in result["actions"]] == [one.stage for one in original.actions]
+
+
+def test_a_replay_says_when_a_call_ends_otherwise(tmp_path):
+    path = write(tmp_path / "t.json", step("Bash", "fine", command="cat gone.txt"))
+    with pytest.raises(UserError, match="Give --task"):
+        replay_run(path, tmp_path, Known())
+    result = replay_run(path, tmp_path, Known(find_task("demo-vqa")), "local")
+    assert "1 of 1 calls ended otherwise" in result.warnings[-1]
+    assert (result.status, result.model) == ("submitted", "m")
