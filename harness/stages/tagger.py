@@ -111,17 +111,18 @@ def writes_plan(tagger: _Tagger, step: Step) -> Tag | None:
 
 def polls(tagger: _Tagger, step: Step) -> Tag | None:
     """Waiting for a background job, or reading a pass's log, takes that action's stage."""
-    if step.during is not None and (step.source.waits or step.during in step.logs):
-        waited = tagger.story.steps[step.during]
-        if waited in tagger.trials:
-            return Tag(waited, f"waits for the job of turn {waited.turn}")
+    steps = tagger.story.steps
+    # A short job may be over before its own action is, and is then followed all the same.
+    waited = steps[max(step.index - 1, 0) if step.during is None else step.during]
+    started = step.during is not None or waited.source.detaches
+    if started and waited in tagger.trials and (step.source.waits or waited.index in step.logs):
+        return Tag(waited, f"waits for the job of turn {waited.turn}")
     if step.inputs or step.weights or step.installs or _scripts_written(step):
         return None
     output_file = tagger.story.record.task.output_file
     follows = step.during is not None and output_file not in map(paths.name_of, step.read)
     if step.read_results and (step.source.runs or not (step.source.waits or follows)):
         return None
-    steps = tagger.story.steps
     logged = [steps[index] for index in sorted(step.logs) if steps[index] in tagger.trials]
     job = logged[-1] if logged else None if step.during is None else steps[step.during]
     if job is not None and not (job in tagger.trials or job.installs or job.means_to_pass):
