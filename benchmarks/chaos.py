@@ -30,7 +30,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from harness.batch.checks import MODEL_BRIEF  # noqa: E402
-from harness.trace import read_trace  # noqa: E402
+from harness.records.trace import read_trace  # noqa: E402
 from tests.support import provider as mock  # noqa: E402
 from tests.support.tasks import ANSWER_ALL, tiny_task  # noqa: E402
 

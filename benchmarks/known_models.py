@@ -7,14 +7,14 @@ Without names it stages all, which takes about 100 GB.
 
 import argparse
 
-from harness.downloading import ensure_staged
-from harness.errors import InfraError, UserError
+from harness.base.errors import InfraError, UserError
+from harness.machine.downloading import ensure_staged
 from sandboxes.base import SandboxError
 from sandboxes.registry import choose
 from sandboxes.wheelhouse import stage_requirements
-from tracks.catalog import cache_dir
-from tracks.definitions import known_models
-from tracks.task import Candidate
+from tracks.catalog.definitions import known_models
+from tracks.catalog.finding import cache_dir
+from tracks.core.task import Candidate
 
 
 def quiet(message):

@@ -21,8 +21,8 @@ import nibabel as nib
 import numpy as np
 from PIL import Image
 
-from tracks.definitions import Definition
-from tracks.prepare import prepare
+from tracks.catalog.definitions import Definition
+from tracks.catalog.prepare import prepare
 
 MAX_RATIO = 11
 SIDE = 256

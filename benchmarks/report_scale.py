@@ -14,12 +14,12 @@ from itertools import count, islice, product
 from pathlib import Path
 from typing import Any
 
-from harness.events import ModelReply, RunEnded, ToolCall, ToolResult
-from harness.record import AgentRecord, RunLimits, RunRecord, TaskRecord
+from harness.base.settings import STAGES
+from harness.records.events import ModelReply, RunEnded, ToolCall, ToolResult
+from harness.records.record import AgentRecord, RunLimits, RunRecord, TaskRecord
+from harness.records.result import Criterion, Result, RunError, Scores, TaggedAction, Usage
 from harness.report.measures import STAGE_SCORES
 from harness.report.rows import totals
-from harness.result import Criterion, Result, RunError, Scores, TaggedAction, Usage
-from harness.settings import STAGES
 from harness.stages.grader import CRITERIA, ERROR_KINDS
 
 TURNS = 33

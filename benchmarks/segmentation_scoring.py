@@ -49,9 +49,9 @@ def _make(reference: Path, folder: Path) -> None:
 
 def _ours() -> Scorer:
     import tracks.segmentation.metrics  # noqa: F401
+    from tracks.core.task import Task
     from tracks.segmentation.spec import SegmentationSpec
     from tracks.segmentation.track import Segmentation
-    from tracks.task import Task
 
     spec = SegmentationSpec(id="kits", track="segmentation", labels={1: "kidney", 2: "tumour"})
 

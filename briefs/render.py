@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tracks.base import Briefing
-from tracks.outside import lite_model, requirements_of
-from tracks.own_metric import metric_of
-from tracks.registry import get_track
-from tracks.task import CARD, BriefText, Candidate, Task
-from tracks.text import read_text
+from tracks.catalog.definitions import lite_model, requirements_of
+from tracks.catalog.registry import get_track
+from tracks.core.base import Briefing
+from tracks.core.own_metric import metric_of
+from tracks.core.task import CARD, BriefText, Candidate, Task
+from tracks.kit.text import read_text
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _FACTS = re.compile(r"^## Facts\n\n```json\n(.*?)\n```$", re.DOTALL | re.MULTILINE)

@@ -10,23 +10,23 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.agents.base import Agent
-    from harness.episode import Episode, Run, Step
-    from harness.errors import InfraError, UserError
-    from harness.models.chat import Chat
+    from harness.base.errors import InfraError, UserError
+    from harness.base.settings import AgentSettings
+    from harness.episode.chat import Chat
+    from harness.episode.driving import Episode, Run, Step
+    from harness.episode.tools import Outcome
+    from harness.episode.toolset import Tool
     from harness.models.reply import Reply
-    from harness.models.toolset import Tool
-    from harness.result import Result
-    from harness.settings import AgentSettings
-    from harness.tools import Outcome
+    from harness.records.result import Result
     from medstage._api import episode, load_runs, run, score
     from sandboxes.base import CommandResult, Image, Sandbox, SandboxError, SandboxSpec
     from sandboxes.served import ProcessSandbox
-    from tracks.base import Briefing, Probe, SelfCheck, Track
-    from tracks.cards import write_candidate
-    from tracks.dataset import Dataset, Request, Sample
-    from tracks.errors import InvalidOutput, TaskError
-    from tracks.scores import CaseScore, TaskScore
-    from tracks.task import Candidate, Case, PublicCase, Task, TaskSpec
+    from tracks.core.base import Briefing, Probe, SelfCheck, Track
+    from tracks.core.cards import write_candidate
+    from tracks.core.dataset import Dataset, Request, Sample
+    from tracks.core.errors import InvalidOutput, TaskError
+    from tracks.core.scores import CaseScore, TaskScore
+    from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
 
 __all__ = [
     "Agent", "AgentSettings", "Briefing", "Candidate", "Case", "CaseScore", "Chat", "CommandResult",
@@ -39,23 +39,23 @@ __all__ = [
 
 _HOMES = {
     "harness.agents.base": ("Agent",),
-    "harness.errors": ("InfraError", "UserError"),
-    "harness.models.chat": ("Chat",),
+    "harness.base.errors": ("InfraError", "UserError"),
+    "harness.episode.chat": ("Chat",),
     "harness.models.reply": ("Reply",),
-    "harness.result": ("Result",),
-    "harness.episode": ("Episode", "Run", "Step"),
-    "harness.models.toolset": ("Tool",),
+    "harness.records.result": ("Result",),
+    "harness.episode.driving": ("Episode", "Run", "Step"),
+    "harness.episode.toolset": ("Tool",),
     "sandboxes.served": ("ProcessSandbox",),
-    "harness.settings": ("AgentSettings",),
-    "harness.tools": ("Outcome",),
+    "harness.base.settings": ("AgentSettings",),
+    "harness.episode.tools": ("Outcome",),
     "medstage._api": ("episode", "load_runs", "run", "score"),
     "sandboxes.base": ("CommandResult", "Image", "Sandbox", "SandboxError", "SandboxSpec"),
-    "tracks.base": ("Briefing", "Probe", "SelfCheck", "Track"),
-    "tracks.cards": ("write_candidate",),
-    "tracks.dataset": ("Dataset", "Request", "Sample"),
-    "tracks.errors": ("InvalidOutput", "TaskError"),
-    "tracks.scores": ("CaseScore", "TaskScore"),
-    "tracks.task": ("Candidate", "Case", "PublicCase", "Task", "TaskSpec"),
+    "tracks.core.base": ("Briefing", "Probe", "SelfCheck", "Track"),
+    "tracks.core.cards": ("write_candidate",),
+    "tracks.core.dataset": ("Dataset", "Request", "Sample"),
+    "tracks.core.errors": ("InvalidOutput", "TaskError"),
+    "tracks.core.scores": ("CaseScore", "TaskScore"),
+    "tracks.core.task": ("Candidate", "Case", "PublicCase", "Task", "TaskSpec"),
 }
 
 if not TYPE_CHECKING:  # a type checker would take any misspelt name for one of these

@@ -10,18 +10,18 @@ from typing import Any
 
 from harness.agents.base import Agent
 from harness.agents.registry import register
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings, Tier, as_several, parse_settings
 from harness.cli.live import building
-from harness.episode import Episode, Run
-from harness.errors import UserError
-from harness.folders import find_runs, load_result, new_run_name
-from harness.preflight import Ready, get_ready, on_free_gpus
-from harness.record import RESULT_FILE
-from harness.result import Result
-from harness.runner import carry_out, open_episode
+from harness.episode.driving import Episode, Run
+from harness.records.folders import find_runs, load_result, new_run_name
+from harness.records.record import RESULT_FILE
+from harness.records.result import Result
+from harness.runs.preflight import Ready, get_ready, on_free_gpus
+from harness.runs.runner import carry_out, open_episode
 from harness.scoring import score_outputs
-from harness.settings import AgentSettings, Tier, as_several, parse_settings
-from tracks.catalog import find_task
-from tracks.scores import TaskScore
+from tracks.catalog.finding import find_task
+from tracks.core.scores import TaskScore
 
 _Path = str | PathLike[str]
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 import medstage as api
-from harness.trace import read_trace
+from harness.records.trace import read_trace
 from tests.support.cli import medstage, medstage_json
 from tests.support.needs import ROOT
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.round_trips import boxes, masks
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 
 TRIPS = masks.TRIPS | boxes.TRIPS
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from tracks.definitions import Definition
-from tracks.prepare import SOURCES, prepare
+from tracks.catalog.definitions import Definition
+from tracks.catalog.prepare import SOURCES, prepare
 
 
 def prepared(source: Path, track: str, layout: str, labels=(), **options):

@@ -14,11 +14,11 @@ from benchmarks.tagger.corpus import Script
 from benchmarks.tagger.execute import execute, surprises
 from benchmarks.tagger.figures import Figures, expected_of, given_by, measure
 from benchmarks.tagger.traces import Trace
-from harness.errors import InfraError, UserError
-from harness.settings import STAGES
+from harness.base.errors import InfraError, UserError
+from harness.base.settings import STAGES
 from harness.stages.grader import Grade, grade
 from sandboxes.base import SandboxError
-from tracks.catalog import cache_dir
+from tracks.catalog.finding import cache_dir
 
 
 def _options() -> argparse.Namespace:

@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from harness.result import Code
-from harness.settings import Stage, Tier
+from harness.base.settings import Stage, Tier
+from harness.records.result import Code
 
 ROOT = Path(__file__).parent
 SPLITS = {

@@ -14,19 +14,19 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from pathlib import Path
 
-import tracks.facts
+import tracks.core.facts
 from benchmarks.tagger.corpus import Script
 from benchmarks.tagger.tasks import settings_for
 from harness.agents.base import Agent
-from harness.derive import ending_of, events_of
-from harness.episode import Run
-from harness.errors import InfraError
-from harness.events import ToolResult
-from harness.preflight import get_ready
-from harness.record import RESULT_FILE
-from harness.runner import carry_out
-from harness.settings import AgentSettings, parse_settings
-from harness.stages import observer
+from harness.base.errors import InfraError
+from harness.base.settings import AgentSettings, parse_settings
+from harness.episode.driving import Run
+from harness.observe import observer
+from harness.records.events import ToolResult
+from harness.records.record import RESULT_FILE
+from harness.runs.preflight import get_ready
+from harness.runs.runner import carry_out
+from harness.stages.derive import ending_of, events_of
 
 _THINKING_SECONDS = 10
 """A live run's background job got on while its model thought."""
@@ -105,5 +105,5 @@ def _fingerprint(script: Script, settings: dict[str, object]) -> str:
     for path in sorted(Path(observer.__file__).parent.glob("*.py")):
         if path.stem in _OBSERVER:
             digest.update(path.read_bytes())
-    digest.update(Path(tracks.facts.__file__).read_bytes())
+    digest.update(Path(tracks.core.facts.__file__).read_bytes())
     return digest.hexdigest()[:10]

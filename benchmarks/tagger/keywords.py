@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from benchmarks.tagger.figures import Labels
-from harness.events import Event, ToolCall, ToolResult
+from harness.records.events import Event, ToolCall, ToolResult
 
 _PLAN = re.compile(r"plan\.(md|png)|card\.md|\.md\b")
 _SETUP = re.compile(r"pip |tar |DATA_DIR|MODELS_DIR|MODEL_CACHE|--version|__version__")

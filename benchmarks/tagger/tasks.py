@@ -17,7 +17,7 @@ from pathlib import Path
 import tomli_w
 
 from benchmarks.tagger.corpus import Script
-from tracks.catalog import find_task
+from tracks.catalog.finding import find_task
 
 PUBLISHED = {
     "segmentation": ("context-net", "liverseg"),

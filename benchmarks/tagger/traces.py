@@ -15,11 +15,11 @@ from pydantic import TypeAdapter
 from benchmarks.tagger.corpus import ROOT
 from harness.atif.exporting import trajectory
 from harness.atif.importing import Known, import_run
-from harness.derive import derive_result, events_of
-from harness.events import Event, Message
-from harness.folders import load_record
-from harness.record import RESULT_FILE, RUN_FILE, TRACE_FILE, RunRecord
-from harness.stored import save
+from harness.base.stored import save
+from harness.records.events import Event, Message
+from harness.records.folders import load_record
+from harness.records.record import RESULT_FILE, RUN_FILE, TRACE_FILE, RunRecord
+from harness.stages.derive import derive_result, events_of
 
 FOLDER = ROOT / "traces"
 _EVENTS = TypeAdapter(list[Event])

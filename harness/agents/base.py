@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from harness.settings import MAIN_ROLE, AgentSettings
+from harness.base.settings import MAIN_ROLE, AgentSettings
 
 if TYPE_CHECKING:
-    from harness.episode import Run
+    from harness.episode.driving import Run
     from sandboxes.base import Image, Progress, Sandbox, SandboxSpec
 
 

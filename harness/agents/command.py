@@ -15,11 +15,11 @@ from typing import ClassVar
 from harness.agents.base import Agent
 from harness.agents.relay.server import RelayServer
 from harness.agents.relay.turns import Manner, Relay
-from harness.episode import Run
-from harness.errors import UserError
-from harness.secrets import Redactor
-from harness.settings import AgentSettings
-from harness.tools import Machinery
+from harness.base.errors import UserError
+from harness.base.secrets import Redactor
+from harness.base.settings import AgentSettings
+from harness.episode.driving import Run
+from harness.episode.tools import Machinery
 from sandboxes import layout, owner
 from sandboxes.base import Mount, SandboxError, SandboxSpec
 

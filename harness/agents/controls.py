@@ -12,16 +12,16 @@ from pydantic import ValidationError
 from briefs import read_facts
 from harness.agents import control_scripts as scripts
 from harness.agents.base import Agent
-from harness.errors import UserError
-from harness.settings import STAGES, AgentSettings, Stage
-from tracks import driver
-from tracks.errors import explain
-from tracks.loading import open_task
-from tracks.registry import get_track
-from tracks.task import Frozen
+from harness.base.errors import UserError
+from harness.base.settings import STAGES, AgentSettings, Stage
+from tracks.catalog.loading import open_task
+from tracks.catalog.registry import get_track
+from tracks.core.errors import explain
+from tracks.core.task import Frozen
+from tracks.kit import driver
 
 if TYPE_CHECKING:
-    from harness.episode import Run
+    from harness.episode.driving import Run
 
 _MAX_PILOTS = 3
 _PIPELINE = "pipeline.py"

@@ -1,4 +1,4 @@
-"""What the designs share: their options, and the words of their prompts."""
+"""The plain design, `react`, and what the other designs share with it."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from pydantic import ValidationError
 
 from harness.agents.base import Agent
-from harness.errors import UserError
-from harness.settings import AgentSettings
-from harness.tools import SUBMIT
-from tracks.errors import explain
-from tracks.task import Frozen
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings
+from harness.episode.driving import Run
+from harness.episode.tools import SUBMIT
+from tracks.core.errors import explain
+from tracks.core.task import Frozen
 
 if TYPE_CHECKING:
     from harness.models.reply import Reply
@@ -46,3 +47,8 @@ def verdict(text: str) -> str | None:
     """The word after the last `VERDICT:`, in lower case."""
     found = _VERDICT.findall(text)
     return str(found[-1]).lower() if found else None
+
+
+class React(Design[Frozen]):
+    def solve(self, run: Run) -> None:
+        run.chat(system=WORKER).work()

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.agents.designs import WORKER, Design
-from harness.episode import Run
-from tracks.task import Frozen
+from harness.episode.driving import Run
+from tracks.core.task import Frozen
 
 if TYPE_CHECKING:
-    from harness.models.chat import Chat
+    from harness.episode.chat import Chat
 
 _PLANNER = (
     "You are the planner for a medical-imaging task. You run nothing: an executor will carry out "

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.agents.designs import WORKER, Design, submits, verdict
-from harness.episode import Run
-from harness.models.history import shortened
-from harness.models.toolset import as_block, describe
-from harness.settings import MAIN_ROLE, STAGES
-from harness.tools import SUBMIT, VIEW, Outcome
-from tracks.task import Frozen
+from harness.base.settings import MAIN_ROLE, STAGES
+from harness.episode.driving import Run
+from harness.episode.history import shortened
+from harness.episode.tools import SUBMIT, VIEW, Outcome
+from harness.episode.toolset import as_block, describe
+from tracks.core.task import Frozen
 
 if TYPE_CHECKING:
-    from harness.models.chat import Chat
+    from harness.episode.chat import Chat
     from harness.models.reply import Reply
 
 _CRITIC = (

@@ -10,9 +10,9 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from harness.agents.base import Agent
-from harness.errors import UserError
-from harness.hashing import short_hash
-from harness.settings import AgentSettings
+from harness.base.errors import UserError
+from harness.base.hashing import short_hash
+from harness.base.settings import AgentSettings
 
 ENTRY_POINTS = "medstage.agents"
 PROGRAMS = {
@@ -22,7 +22,7 @@ PROGRAMS = {
     "mini-swe-agent": "programs.known:MiniSweAgent",
 }
 _BUILT_IN = {
-    "react": "react:React",
+    "react": "designs:React",
     "plan-execute": "plan_execute:PlanExecute",
     "reflect": "reflect:Reflect",
     "team": "team:Team",

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from harness.agents.designs import WORKER, Design, submits, verdict
-from harness.episode import Run
-from harness.tools import EXECUTE, VIEW
-from tracks.task import Frozen
+from harness.episode.driving import Run
+from harness.episode.tools import EXECUTE, VIEW
+from tracks.core.task import Frozen
 
 if TYPE_CHECKING:
-    from harness.models.chat import Chat
+    from harness.episode.chat import Chat
     from harness.models.reply import Reply
 
 _PLANNER = (

@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness.events import BaseEvent, Message, ModelReply
-from harness.record import RunRecord
+from harness.base.stored import write_atomically
+from harness.episode.tools import Outcome
+from harness.records.events import BaseEvent, Message, ModelReply
+from harness.records.record import RunRecord
+from harness.records.result import Result
 from harness.report import timeline
 from harness.report.loading import read_record, read_result
 from harness.report.timeline import Action, Turn
-from harness.result import Result
-from harness.stored import write_atomically
-from harness.tools import Outcome
 
 VERSION = "ATIF-v1.8"
 SUFFIX = ".atif.json"

@@ -8,8 +8,8 @@ from dataclasses import replace
 from harness.agents.translate.calls import polled_job, translate
 from harness.agents.translate.results import Told, as_result, job_ending, read_told
 from harness.atif.schema import Call, CallResult
-from harness.events import ToolCall, ToolResult
-from harness.tools import EXECUTE
+from harness.episode.tools import EXECUTE
+from harness.records.events import ToolCall, ToolResult
 
 _FENCE = re.compile(r"^```(?:\w*_)?(bash|sh|python)(?:_\w*)?[ \t]*\n(.*?)^```", re.M | re.S)
 _OWN_RESULT = re.compile(

@@ -12,14 +12,14 @@ from typing import Any
 from harness.atif import foreign
 from harness.atif.exporting import SUFFIX
 from harness.atif.schema import Call, CallResult, Metrics, Step, Trajectory, read_trajectory
-from harness.derive import derive_result
-from harness.errors import UserError
-from harness.events import BaseEvent, Message, ModelReply, RunEnded, ToolCall
-from harness.finish import finish
-from harness.folders import load_result
-from harness.hashing import short_hash, task_version
-from harness.preflight import describe_task
-from harness.record import (
+from harness.base.errors import UserError
+from harness.base.hashing import short_hash, task_version
+from harness.base.settings import Tier
+from harness.base.stored import save, write_atomically
+from harness.episode.tools import EXECUTE, SUBMIT, VIEW
+from harness.records.events import BaseEvent, Message, ModelReply, RunEnded, ToolCall
+from harness.records.folders import load_result
+from harness.records.record import (
     OUTPUTS,
     RESULT_FILE,
     RUN_FILE,
@@ -30,11 +30,11 @@ from harness.record import (
     RunRecord,
     TaskRecord,
 )
-from harness.result import ProbeOutcome, Result
-from harness.settings import Tier
-from harness.stored import save, write_atomically
-from harness.tools import EXECUTE, SUBMIT, VIEW
-from tracks.task import Task
+from harness.records.result import ProbeOutcome, Result
+from harness.runs.finish import finish
+from harness.runs.preflight import describe_task
+from harness.stages.derive import derive_result
+from tracks.core.task import Task
 
 IMPORTED = "imported"
 _UNKNOWN_TASK = TaskRecord(id="unknown", track="unknown", output_file="", cases=())

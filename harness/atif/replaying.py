@@ -10,18 +10,18 @@ from pathlib import Path
 
 from harness.agents.base import Agent
 from harness.atif.importing import Known, read_run
-from harness.derive import events_of
-from harness.episode import Run
-from harness.errors import UserError
-from harness.events import BaseEvent, ToolCall, ToolResult
-from harness.folders import new_run_name
-from harness.preflight import get_ready, on_free_gpus
-from harness.record import RESULT_FILE, RUN_FILE
-from harness.result import Result
-from harness.runner import carry_out
-from harness.settings import AgentSettings, parse_settings
-from harness.stored import save
-from harness.tools import EXECUTE, SUBMIT, VIEW
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings, parse_settings
+from harness.base.stored import save
+from harness.episode.driving import Run
+from harness.episode.tools import EXECUTE, SUBMIT, VIEW
+from harness.records.events import BaseEvent, ToolCall, ToolResult
+from harness.records.folders import new_run_name
+from harness.records.record import RESULT_FILE, RUN_FILE
+from harness.records.result import Result
+from harness.runs.preflight import get_ready, on_free_gpus
+from harness.runs.runner import carry_out
+from harness.stages.derive import events_of
 from sandboxes.registry import choose
 
 REPLAYED = "replayed"

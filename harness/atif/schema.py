@@ -9,14 +9,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from harness.errors import UserError
-from harness.events import Status
-from harness.record import TaskRecord
-from harness.secrets import Redactor
-from harness.settings import Stage, Tier
-from harness.stored import Stored
-from tracks.errors import explain
-from tracks.text import read_text
+from harness.base.errors import UserError
+from harness.base.secrets import Redactor
+from harness.base.settings import Stage, Tier
+from harness.base.stored import Stored
+from harness.records.events import Status
+from harness.records.record import TaskRecord
+from tracks.core.errors import explain
+from tracks.kit.text import read_text
 
 MAX_BYTES = 256 << 20
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from harness.audit.items import ACTIONS_FILE, RUNS_FILE, AuditedRun
-from harness.errors import UserError
-from harness.result import Code, Result
-from harness.settings import STAGES
-from tracks.text import read_table
+from harness.audit.sample import ACTIONS_FILE, RUNS_FILE, AuditedRun
+from harness.base.errors import UserError
+from harness.base.settings import STAGES
+from harness.records.result import Code, Result
+from tracks.kit.text import read_table
 
 Pair = tuple[str, str, Hashable, Hashable]
 """The grader, what was labelled, the person's label and the grader's."""

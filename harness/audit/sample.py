@@ -1,18 +1,21 @@
-"""Write a seeded sample to label. It shows no agent's name, no tag and no score."""
+"""A seeded sample of runs and actions to label. It shows no agent's name, tag or score."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from harness.audit.items import ACTIONS_FILE, RUNS_FILE, AuditedRun
-from harness.derive import events_of
-from harness.errors import UserError
-from harness.events import Message, ToolCall, ToolResult
-from harness.spreadsheet import csv_text
-from harness.terminal import printable
+from harness.base.errors import UserError
+from harness.base.hashing import short_hash
+from harness.base.untrusted import csv_text, printable
+from harness.records.events import Message, ToolCall, ToolResult
+from harness.records.folders import find_runs, load_record, load_result
+from harness.records.result import Result
+from harness.stages.derive import events_of
 
+ACTIONS_FILE, RUNS_FILE = "actions.csv", "runs.csv"
 _MAX_CELL = 2_000
 _GUIDE = f"""\
 How to label
@@ -40,6 +43,31 @@ Each run's transcript is in transcripts/. Leave a cell empty to skip it. When do
     E4  a plausible pipeline failed when run
     E5  outputs are absent, partial, malformed or misplaced, or were not submitted
 """
+
+
+@dataclass(frozen=True)
+class AuditedRun:
+    id: str
+    """It follows from `run.json`, so labels find their run again without a key file."""
+    folder: Path
+    result: Result
+
+
+def auditable_runs(root: Path) -> tuple[list[AuditedRun], int]:
+    """The scored runs, and how many others were left out: unscored, damaged or restricted."""
+    runs, folders = {}, find_runs(root)
+    for folder in folders:
+        try:
+            result, record = load_result(folder), load_record(folder)
+        except UserError:
+            continue
+        if result.scores is not None and result.actions and not result.restricted:
+            # The prefix keeps a spreadsheet from reading an id as a number.
+            run_id = "run_" + short_hash(f"{record.id} {record.started.isoformat()}")[:10]
+            runs[run_id] = AuditedRun(run_id, folder, result)
+    if not runs:
+        raise UserError(f"{root} holds no scored run that may be shown. Give the folder of runs.")
+    return list(runs.values()), len(folders) - len(runs)
 
 
 def write_sample(

@@ -9,20 +9,19 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from harness.base.errors import UserError
+from harness.base.settings import Gate, RunSettings
+from harness.base.stored import save
 from harness.batch.claims import names_in, try_claim
-from harness.batch.folder import ATTEMPTS, CHECK, BatchFolder
-from harness.batch.ledger import Entry
-from harness.derive import ending_of
-from harness.errors import UserError
-from harness.events import Event, ModelReply, ModelRequest
-from harness.finish import finish
-from harness.folders import load_record, load_result
-from harness.record import RESULT_FILE, RUN_FILE, TRACE_FILE
-from harness.settings import Gate, RunSettings
-from harness.stages.judge.asking import JUDGE_TRACE
-from harness.stored import save
-from harness.trace import read_trace
-from harness.usage import total, unanswered_cost
+from harness.batch.folder import ATTEMPTS, CHECK, BatchFolder, Entry
+from harness.judge.asking import JUDGE_TRACE
+from harness.records.events import Event, ModelReply, ModelRequest
+from harness.records.folders import load_record, load_result
+from harness.records.record import RESULT_FILE, RUN_FILE, TRACE_FILE
+from harness.records.result import total, unanswered_cost
+from harness.records.trace import read_trace
+from harness.runs.finish import finish
+from harness.stages.derive import ending_of
 
 
 def whole_trace(run_dir: Path, name: str = TRACE_FILE) -> list[Event] | None:

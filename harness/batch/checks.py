@@ -12,28 +12,28 @@ from typing import TYPE_CHECKING, Any
 
 from harness.agents.base import Agent
 from harness.agents.registry import make_agent
+from harness.base.errors import InfraError, UserError
+from harness.base.secrets import Redactor
+from harness.base.settings import AgentSettings, ModelSettings
+from harness.base.stored import Stored, save
 from harness.batch import attempts, node_probe
-from harness.batch.backlog import read_backlog
 from harness.batch.folder import CHECK
 from harness.batch.grid import models_of
 from harness.batch.plan import Cell
 from harness.batch.spending import Guard, reserve
 from harness.batch.start import Start
+from harness.batch.status import read_backlog
 from harness.batch.worker import EXPECTED, describe, gpus_for
-from harness.disk import remove_tree
-from harness.errors import InfraError, UserError
-from harness.events import ModelReply, ToolCall, ToolResult
-from harness.preflight import Ready, get_ready
-from harness.result import Result
-from harness.runner import carry_out
-from harness.secrets import Redactor
-from harness.settings import AgentSettings, ModelSettings
-from harness.staging import scratch_dir
-from harness.stored import Stored, save
-from tracks.errors import TaskError
+from harness.machine.disk import remove_tree
+from harness.machine.staging import scratch_dir
+from harness.records.events import ModelReply, ToolCall, ToolResult
+from harness.records.result import Result
+from harness.runs.preflight import Ready, get_ready
+from harness.runs.runner import carry_out
+from tracks.core.errors import TaskError
 
 if TYPE_CHECKING:
-    from harness.episode import Run
+    from harness.episode.driving import Run
 
 CHECK_FILE = "check.json"
 CHECK_SECONDS = 900.0

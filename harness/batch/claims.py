@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from harness.errors import UserError
+from harness.base.errors import UserError
 from sandboxes.owner import Owner
 
 SILENCE_VARIABLE, DEFAULT_SILENCE_SECONDS = "MEDSTAGE_CLAIM_SECONDS", 300.0

@@ -12,28 +12,26 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.agents.registry import make_agent
+from harness.base.errors import InfraError, UserError
+from harness.base.stored import load
 from harness.batch.attempts import recount, withdraw_unscored
-from harness.batch.backlog import read_backlog, settle_dead
 from harness.batch.checks import CHECK_FILE, Findings, cells_to_check
 from harness.batch.claims import silence_seconds
 from harness.batch.fetch import fetch
-from harness.batch.folder import BatchFolder
-from harness.batch.ledger import affords
+from harness.batch.folder import BatchFolder, affords
 from harness.batch.local import LOG_FILE, LocalPool
 from harness.batch.manifest import read_manifest, record_plan, refuse_changes, standing
 from harness.batch.plan import Plan
 from harness.batch.slurm import SlurmQueue
 from harness.batch.slurm_client import require_slurm
 from harness.batch.start import Start, new_start
-from harness.batch.status import Status, read_status
+from harness.batch.status import Status, read_backlog, read_status, settle_dead
 from harness.batch.worker import patience_seconds, sweep, too_few_gpus
-from harness.disk import disk_trouble
-from harness.errors import InfraError, UserError
-from harness.gpus import visible_gpus
-from harness.preflight import choose_backend, choose_image
-from harness.stored import load
+from harness.machine.disk import disk_trouble
+from harness.machine.gpus import visible_gpus
+from harness.runs.preflight import choose_backend, choose_image
 from sandboxes.base import Image, Progress, Sandbox
-from tracks.loading import open_task
+from tracks.catalog.loading import open_task
 
 EXECUTORS = ("local", "slurm")
 _WATCHING_SHARE = 0.03

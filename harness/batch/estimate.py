@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections import Counter
 
 from harness.agents.registry import is_foreign, make_agent
+from harness.base.stored import Stored, Versioned
 from harness.batch.folder import BatchFolder
 from harness.batch.grid import models_of
 from harness.batch.manifest import refuse_changes, standing
 from harness.batch.plan import Cell, Plan
 from harness.batch.providers import destination
-from harness.network import decide_reach
-from harness.stored import Stored, Versioned
-from harness.usage import total
-from tracks.loading import open_task
+from harness.machine.network import decide_reach
+from harness.records.result import total
+from tracks.catalog.loading import open_task
 
 
 class AgentEstimate(Stored):

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from harness.base.hashing import short_hash
+from harness.base.secrets import Redactor
 from harness.batch.claims import names_in
 from harness.batch.plan import Cell
-from harness.hashing import short_hash
-from harness.secrets import Redactor
 
 Kind = Literal["provider", "blocked", "task", "cut", "interrupted"]
 """`provider` is a fault that will meet an agent on every task, and `task` one that will meet every

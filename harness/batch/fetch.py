@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from harness.agents.registry import make_agent
 from harness.batch.plan import Plan
-from harness.network import decide_reach
-from harness.supplies import offer, stage
+from harness.machine.network import decide_reach
+from harness.machine.supplies import offer, stage
 from sandboxes.base import Image, Progress, Sandbox
-from tracks.loading import open_task
-from tracks.outside import requirements_of
+from tracks.catalog.definitions import requirements_of
+from tracks.catalog.loading import open_task
 
 
 @dataclass(frozen=True)

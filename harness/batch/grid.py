@@ -10,12 +10,12 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from harness.agents.registry import agent_file
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings, ModelSettings, RunSettings, Stage, Tier
 from harness.batch.sbatch import SlurmSettings
-from harness.errors import UserError
-from harness.settings import AgentSettings, ModelSettings, RunSettings, Stage, Tier
-from tracks.errors import explain
-from tracks.task import Frozen, Keyword
-from tracks.text import read_toml
+from tracks.core.errors import explain
+from tracks.core.task import Frozen, Keyword
+from tracks.kit.text import read_toml
 
 MAX_CELLS = 50_000
 _PLURALS = {"task": "tasks", "tier": "tiers", "agent": "[[agents]]", "probe": "probes"}

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from harness.agents.registry import agent_file, program_versions
+from harness.base.errors import UserError
+from harness.base.hashing import short_hash
+from harness.base.secrets import is_secret_name
+from harness.base.settings import AgentSettings, ModelSettings, RunSettings
 from harness.batch.grid import class_part
-from harness.errors import UserError
-from harness.hashing import short_hash
-from harness.secrets import is_secret_name
-from harness.settings import AgentSettings, ModelSettings, RunSettings
 
 Identity = dict[str, str]
 """A hash of each setting, so that a change can be named and no value is stored."""

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from harness.base.signals import Interrupts
 from harness.batch.start import join_start
-from harness.signals import Interrupts
 
 _CLAIM_POLL_SECONDS = 2.0
 

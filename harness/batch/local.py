@@ -10,11 +10,11 @@ import sys
 import time
 from pathlib import Path
 
-from harness.batch.backlog import read_backlog, settle_dead
+from harness.base.errors import InfraError
+from harness.base.signals import Interrupts
 from harness.batch.start import Start, join_start
-from harness.errors import InfraError
-from harness.gpus import visible_gpus
-from harness.signals import Interrupts
+from harness.batch.status import read_backlog, settle_dead
+from harness.machine.gpus import visible_gpus
 
 _DEFAULT_JOBS = 4
 _STOP_SECONDS = 60.0

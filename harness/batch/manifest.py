@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from harness.base.errors import UserError
+from harness.base.stored import Versioned, load, save
 from harness.batch.folder import BATCH_FILE, BatchFolder
 from harness.batch.identity import Identity, changed
 from harness.batch.plan import Cell, Plan
-from harness.errors import UserError
-from harness.folders import find_runs
-from harness.stored import Versioned, load, save
+from harness.records.folders import find_runs
 
 
 class Manifest(Versioned):

@@ -9,22 +9,29 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from harness.agents.base import Agent
 from harness.agents.controls import require_controls
 from harness.agents.registry import make_agent
+from harness.base.errors import UserError
+from harness.base.hashing import task_version
+from harness.base.settings import AgentSettings, ModelSettings, RunSettings, Stage, Tier
+from harness.base.stored import Stored
 from harness.batch.grid import MAX_CELLS, Grid, models_of
 from harness.batch.identity import Identity, agent_identity, digest, shared_identity
 from harness.batch.providers import names_of
-from harness.errors import UserError
-from harness.hashing import task_version
-from harness.network import decide_reach
-from harness.record import retired
+from harness.judge.questions import CRITERIA, ERRORS
+from harness.machine.network import decide_reach
+from harness.models.profile import find_profile
+from harness.records.record import retired
+from harness.records.result import total
 from harness.scoring import ensure_scorable
-from harness.settings import AgentSettings, RunSettings, Stage, Tier
-from harness.stored import Stored
 from sandboxes.registry import names as backend_names
-from tracks.catalog import find_task
-from tracks.registry import probes_of
-from tracks.task import Task
+from tracks.catalog.finding import find_task
+from tracks.catalog.registry import probes_of
+from tracks.core.task import Task
+
+ASSUMED_WINDOW = 200_000
+"""In tokens, for a model whose context window is neither set nor known."""
 
 
 class Cell(Stored):
@@ -198,7 +205,6 @@ def _plan_agent(grid: Grid, settings: AgentSettings, tasks: list[Task[Any]]) -> 
             raise UserError(f"{task.spec.id} is restricted, so it needs an isolating sandbox.")
     if agent.scripted and run.judge is None:
         return PlannedAgent(identity=identity, spends=False, bound=0.0)
-    from harness.batch.bounds import run_bound
     from harness.models.checks import check_models
 
     for task in tasks:
@@ -210,3 +216,29 @@ def _plan_agent(grid: Grid, settings: AgentSettings, tasks: list[Task[Any]]) -> 
             "Add what is missing."
         )
     return PlannedAgent(identity=identity, spends=True, bound=bound, warnings=retired(models))
+
+
+def run_bound(run: RunSettings, agent: Agent) -> float | None:
+    """None where nothing bounds it. Answers that are lost come on top."""
+    parts = [] if agent.scripted else [_agent_bound(run)]
+    if run.judge is not None:
+        call = dearest_call(run.judge)
+        parts.append(None if call is None else call * (len(CRITERIA) + len(ERRORS)))
+    bound = total(parts)
+    return None if bound is None else round(bound, 6)
+
+
+def _agent_bound(run: RunSettings) -> float | None:
+    """A call is made while less than `max_cost` is spent, so the last one comes on top."""
+    calls = [dearest_call(model) for model in models_of(run.agent, None)]
+    if calls and all(call == 0 for call in calls):
+        return 0.0
+    if None in calls:  # as when only the reply will tell the price
+        return None
+    return run.max_cost and run.max_cost + max((call or 0.0 for call in calls), default=0.0)
+
+
+def dearest_call(model: ModelSettings) -> float | None:
+    profile = find_profile(model)
+    window = profile.context_window or ASSUMED_WINDOW
+    return profile.prices.bound(window, profile.max_reply or window) if profile.prices else None

@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from harness.base.errors import InfraError
+from harness.base.hashing import short_hash
+from harness.base.secrets import public_url
+from harness.base.settings import ModelSettings
 from harness.batch.claims import Claim, try_claim
-from harness.errors import InfraError
-from harness.hashing import short_hash
-from harness.secrets import public_url
-from harness.settings import ModelSettings
 
 _LONGEST_PAUSE_SECONDS = 1.0
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import model_validator
 
-from harness.secrets import is_secret_name, public_url
-from harness.settings import RunSettings
-from tracks.task import Frozen
+from harness.base.secrets import is_secret_name, public_url
+from harness.base.settings import RunSettings
+from tracks.core.task import Frozen
 
 Option = bool | int | str
 _OURS = {

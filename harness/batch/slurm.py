@@ -7,17 +7,17 @@ import math
 import time
 from collections import defaultdict
 
-from harness.batch.backlog import Backlog, read_backlog, settle_dead
+from harness.base.errors import InfraError
 from harness.batch.checks import CHECK_FILE, CHECK_SECONDS
 from harness.batch.claims import names_in
+from harness.batch.folder import affords
 from harness.batch.grid import models_of
 from harness.batch.job import Job, receipt
-from harness.batch.ledger import affords
 from harness.batch.plan import Cell
 from harness.batch.slurm_client import Needs, Outage, QueueFull, SlurmClient
 from harness.batch.start import Start
-from harness.errors import InfraError
-from tracks.loading import open_task
+from harness.batch.status import Backlog, read_backlog, settle_dead
+from tracks.catalog.loading import open_task
 
 DEFAULT_JOBS = 200
 _ARRAY_SIZE = 1000

@@ -14,11 +14,11 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from harness.base.errors import InfraError, UserError
+from harness.base.hashing import short_hash
 from harness.batch.folder import BatchFolder
 from harness.batch.grid import Grid
 from harness.batch.job import Job
-from harness.errors import InfraError, UserError
-from harness.hashing import short_hash
 
 _OUTAGE_SECONDS = 1800.0
 _CPUS_PER_GPU = 8

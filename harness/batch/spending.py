@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 
+from harness.base.errors import InfraError
 from harness.batch.attempts import cost_of
 from harness.batch.claims import Claim
-from harness.batch.folder import BatchFolder
-from harness.batch.ledger import Entry, affords
+from harness.batch.folder import BatchFolder, Entry, affords
 from harness.batch.start import Start
-from harness.errors import InfraError
-from harness.events import BaseEvent, Event, ModelFailure, ModelReply, ModelRequest, ToolCall
+from harness.records.events import (
+    BaseEvent,
+    Event,
+    ModelFailure,
+    ModelReply,
+    ModelRequest,
+    ToolCall,
+)
 
 
 def reserve(

@@ -1,7 +1,8 @@
-"""One start of a batch: the plan as the workers get it, and the faults that they meet."""
+"""One start of a batch: the plan as the workers get it, and what they report back."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import secrets
@@ -11,19 +12,39 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import InfraError
+from harness.base.hashing import short_hash
+from harness.base.secrets import Redactor, is_secret_name, public_url
+from harness.base.stored import write_atomically
+from harness.batch.claims import names_in
 from harness.batch.faults import Faults
 from harness.batch.folder import BatchFolder
-from harness.batch.notices import Notices
 from harness.batch.plan import Plan
 from harness.batch.providers import CallCaps
-from harness.errors import InfraError
-from harness.secrets import is_secret_name, public_url
-from harness.stored import write_atomically
 
 SECRETS_VARIABLE = "MEDSTAGE_BATCH_SECRET"
 """Carries the grid's credentials to the workers, as the environment carries keys."""
 _START_FILE = "start.json"
 _WITHHELD = "$withheld"
+
+
+class Notices:
+    """One for each topic, so that a provider that often fails is not reported each time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._taken: set[str] = set()
+
+    def post(self, topic: str, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(exist_ok=True)
+            if not (file := self._folder / short_hash(topic)).exists():
+                write_atomically(file, Redactor().text(text))
+
+    def take_new(self) -> list[str]:
+        names = {name for name in names_in(self._folder) if not name.startswith(".")} - self._taken
+        self._taken |= names
+        return [(self._folder / name).read_text("utf-8") for name in sorted(names)]
 
 
 @dataclass(frozen=True)

@@ -12,28 +12,27 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
+from harness.base.errors import InfraError, UserError
+from harness.base.secrets import Redactor
 from harness.batch import attempts
-from harness.batch.backlog import read_backlog, settle_dead
 from harness.batch.claims import Claim, try_claim
 from harness.batch.faults import Kind
-from harness.batch.folder import BATCH_FILE
+from harness.batch.folder import BATCH_FILE, Entry
 from harness.batch.identity import agent_identity
-from harness.batch.ledger import Entry
 from harness.batch.plan import Cell
 from harness.batch.spending import Guard, reserve
 from harness.batch.start import Start
-from harness.derive import ending_of
-from harness.disk import disk_trouble
-from harness.endings import INTERRUPTED
-from harness.errors import InfraError, UserError
-from harness.gpus import lease_gpus, visible_gpus, wait_for_gpus
-from harness.preflight import Ready, get_ready
-from harness.runner import carry_out
-from harness.secrets import Redactor
-from harness.staging import scratch_dir, sweep_scratch
+from harness.batch.status import read_backlog, settle_dead
+from harness.machine.disk import disk_trouble
+from harness.machine.gpus import lease_gpus, visible_gpus, wait_for_gpus
+from harness.machine.staging import scratch_dir, sweep_scratch
+from harness.records.endings import INTERRUPTED
+from harness.runs.preflight import Ready, get_ready
+from harness.runs.runner import carry_out
+from harness.stages.derive import ending_of
 from sandboxes.base import SandboxError
 from sandboxes.registry import get_backend
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 
 Outcome = Literal["finished", "fault", "claimed", "no gpus", "no money"]
 EXPECTED = (InfraError, UserError, SandboxError, TaskError, OSError)

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
+from harness.base.signals import Interrupts
 from harness.cli.common import say
-from harness.signals import Interrupts
 
 USER_MISTAKE, INFRASTRUCTURE_FAULT = 2, 3
 _COMMANDS = {
@@ -22,14 +22,14 @@ _COMMANDS = {
     "score": "score",
     "tasks": "tasks",
     "prepare": "prepare",
-    "doctor": "doctor",
+    "doctor": "tasks",
     "batch": "batch",
     "status": "batch",
     "fetch": "batch",
     "clean": "batch",
     "report": "report",
     "compare": "report",
-    "rescore": "rescore",
+    "rescore": "score",
     "audit": "audit",
     "export": "atif",
     "import": "atif",
@@ -68,9 +68,9 @@ def build_app() -> typer.Typer:
 
 def _exit_status(error: Exception) -> int | None:
     """None for what is not an expected failure."""
-    from harness.errors import InfraError, UserError
+    from harness.base.errors import InfraError, UserError
     from sandboxes.base import SandboxError
-    from tracks.errors import TaskError
+    from tracks.core.errors import TaskError
 
     paths = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
     if isinstance(error, (UserError, TaskError, PermissionError, *paths)):
@@ -81,7 +81,7 @@ def _exit_status(error: Exception) -> int | None:
 
 
 def _message(error: Exception) -> str:
-    from tracks.catalog import cache_dir
+    from tracks.catalog.finding import cache_dir
 
     if not isinstance(error, OSError) or not error.filename:
         return str(error)
@@ -100,7 +100,7 @@ def main() -> None:
     except Exception as error:
         if (status := _exit_status(error)) is None:
             raise
-        from harness.secrets import Redactor
+        from harness.base.secrets import Redactor
 
         notes = getattr(error, "__notes__", ())
         say(f"medstage: {Redactor().text(' '.join([_message(error), *notes]))}", "red")

@@ -16,8 +16,8 @@ def export(
 ) -> None:
     """Write runs as ATIF trajectories, with the stage of each tool call."""
     from harness.atif.exporting import SUFFIX, export_run
-    from harness.errors import UserError
-    from harness.folders import find_runs
+    from harness.base.errors import UserError
+    from harness.records.folders import find_runs
 
     files, skipped = [], []
     for run in find_runs(runs):
@@ -63,10 +63,10 @@ def import_(
     """Make runs, with stage tags, from another harness's ATIF trajectories."""
     from harness.atif.importing import Known, find_trajectories, import_run
     from harness.atif.replaying import replay_run
-    from harness.errors import UserError
-    from harness.settings import Tier
-    from tracks.catalog import find_task
-    from tracks.errors import TaskError
+    from harness.base.errors import UserError
+    from harness.base.settings import Tier
+    from tracks.catalog.finding import find_task
+    from tracks.core.errors import TaskError
 
     tiers: dict[str, Tier] = {"lite": "lite", "standard": "standard"}
     if tier is not None and tier.lower() not in tiers:

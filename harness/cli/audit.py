@@ -26,8 +26,7 @@ def audit(
     from rich.table import Table
 
     from harness.audit.agreement import measure_agreement
-    from harness.audit.items import auditable_runs
-    from harness.audit.sample import write_sample
+    from harness.audit.sample import auditable_runs, write_sample
 
     found, left_out = auditable_runs(runs)
     if left_out:

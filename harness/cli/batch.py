@@ -31,6 +31,8 @@ def batch(
     """Run every cell of a grid once. The same command resumes."""
     import signal
 
+    from harness.base.errors import UserError
+    from harness.base.signals import Interrupts
     from harness.batch import driver
     from harness.batch.estimate import estimate
     from harness.batch.folder import BatchFolder
@@ -38,8 +40,6 @@ def batch(
     from harness.batch.plan import make_plan
     from harness.cli import batch_views as views
     from harness.cli.live import building
-    from harness.errors import UserError
-    from harness.signals import Interrupts
 
     if (executor := executor.strip().lower()) not in driver.EXECUTORS:
         raise UserError(f"Unknown executor {executor!r}. Choose local or slurm.")
@@ -102,7 +102,7 @@ def fetch(grid: GridFile, json: Json = False) -> None:
 
 def clean(scratch: Scratch = None, json: Json = False) -> None:
     """Remove the containers and temporary folders that your dead runs left on this machine."""
-    from harness.staging import sweep_scratch
+    from harness.machine.staging import sweep_scratch
     from sandboxes.registry import get_backend, names
 
     removed = [thing for name in names() for thing in get_backend(name).sweep()]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from harness.terminal import printable as printable
+from harness.base.untrusted import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -11,11 +11,11 @@ from rich.text import Text
 
 from harness.cli.common import err, printable, say
 from harness.cli.scorecard import STAGE_STYLES, money
-from harness.events import BaseEvent, ModelFailure, ModelReply, Observed, RunEnded
-from harness.record import RunRecord
+from harness.records.events import BaseEvent, ModelFailure, ModelReply, Observed, RunEnded
+from harness.records.record import RunRecord
+from harness.records.result import total
+from harness.records.trace import Listener
 from harness.stages.grader import stage_of_last
-from harness.trace import Listener
-from harness.usage import total
 from sandboxes.base import Progress
 
 # Tagging reads the whole trace, so a long run is tagged less often than every turn.

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from harness.cli.common import Json, TrustCode, err, key_values, out, print_json, printable, say
 
 if TYPE_CHECKING:
-    from tracks.prepare import Prepared
+    from tracks.catalog.prepare import Prepared
 
 _LOG_SECONDS = 10
 """Between two lines of progress, where there is no terminal to draw a bar on."""
@@ -57,11 +57,11 @@ def prepare(
     # on a busy machine takes many times as long as the work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from harness.scoring import try_metric
-    from tracks import prepare as preparing
-    from tracks.catalog import tasks_dir
-    from tracks.definitions import adapt_definition
-    from tracks.errors import TaskError
-    from tracks.text import column_key, read_toml
+    from tracks.catalog import prepare as preparing
+    from tracks.catalog.definitions import adapt_definition
+    from tracks.catalog.finding import tasks_dir
+    from tracks.core.errors import TaskError
+    from tracks.kit.text import column_key, read_toml
 
     own = {column_key(key): value for key, value in (read_toml(keys) if keys else {}).items()}
     definition = adapt_definition(
@@ -102,9 +102,9 @@ def _trusted_metric(table: object, beside: Path, trusted: Collection[str]) -> Pa
     """The metric's file. Consent is asked for now, since the cases may take an hour to write."""
     from pydantic import ValidationError
 
-    from tracks.errors import TaskError, explain
-    from tracks.own_metric import trusted_code
-    from tracks.task import Metric
+    from tracks.core.errors import TaskError, explain
+    from tracks.core.own_metric import trusted_code
+    from tracks.core.task import Metric
 
     if not isinstance(table, dict):
         return None
@@ -117,7 +117,7 @@ def _trusted_metric(table: object, beside: Path, trusted: Collection[str]) -> Pa
 
 
 def _names(given: str) -> list[str]:
-    from tracks.text import read_text
+    from tracks.kit.text import read_text
 
     if not given.lower().endswith(".txt") or not Path(given).is_file():
         return [given]
@@ -162,7 +162,7 @@ def _document(prepared: "Prepared") -> dict[str, Any]:
 
 
 def _summary(prepared: "Prepared") -> Iterator[str]:
-    from tracks.prepare import CONTACT_SHEET
+    from tracks.catalog.prepare import CONTACT_SHEET
 
     task, checked = prepared.task, prepared.checked
     yield f"Prepared {task.spec.id}: {len(task.case_ids)} cases to score, in {task.root}"

@@ -15,8 +15,8 @@ from typer import Option
 from harness.cli.common import Json, TrustCode, key_values, out, print_json, say
 
 if TYPE_CHECKING:
-    from harness.result import Result
-    from harness.settings import RunSettings
+    from harness.base.settings import RunSettings
+    from harness.records.result import Result
 
 
 def run(
@@ -97,10 +97,10 @@ def run(
 ) -> None:
     """Run one agent on one task, and print its scorecard."""
     options = dict(locals())
+    from harness.base.errors import InfraError, UserError
+    from harness.base.settings import AgentSettings, RunSettings, parse_judge, parse_settings
     from harness.cli.scorecard import scorecard
-    from harness.errors import InfraError, UserError
-    from harness.settings import AgentSettings, RunSettings, parse_judge, parse_settings
-    from tracks.definitions import demo_id
+    from tracks.catalog.definitions import demo_id
 
     if track is None and task is None:
         raise UserError("Give --track or --task, such as `--track segmentation`.")
@@ -125,13 +125,13 @@ def run(
 
 
 def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Result":
+    from harness.base.errors import UserError
     from harness.cli.live import building, watching
-    from harness.errors import UserError
-    from harness.folders import new_run_name
-    from harness.preflight import get_ready, on_free_gpus
-    from harness.record import retired
-    from harness.runner import carry_out
-    from harness.staging import scratch_dir
+    from harness.machine.staging import scratch_dir
+    from harness.records.folders import new_run_name
+    from harness.records.record import retired
+    from harness.runs.preflight import get_ready, on_free_gpus
+    from harness.runs.runner import carry_out
 
     with building() as progress:
         ready = get_ready(settings, progress)
@@ -163,8 +163,8 @@ def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Resul
 
 
 def _what_is_left(folder: Path) -> str:
-    from harness.derive import ending_of, events_of
-    from harness.record import RESULT_FILE
+    from harness.records.record import RESULT_FILE
+    from harness.stages.derive import ending_of, events_of
 
     if (folder / RESULT_FILE).exists() or ending_of(events_of(folder)).status == "infra_error":
         return f"See {folder}"
@@ -173,7 +173,7 @@ def _what_is_left(folder: Path) -> str:
 
 @contextmanager
 def _writing(flag: str) -> Iterator[None]:
-    from harness.errors import UserError
+    from harness.base.errors import UserError
 
     try:
         yield

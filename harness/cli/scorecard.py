@@ -10,9 +10,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from harness.base.settings import STAGES
 from harness.cli.common import printable
-from harness.result import Judgement, Result, Scores
-from harness.settings import STAGES
+from harness.records.result import Judgement, Result, Scores
 
 _COLOURS = ("blue", "cyan", "yellow", "magenta", "green")
 STAGE_STYLES: dict[str, str] = dict(zip(STAGES, _COLOURS, strict=True))

@@ -1,4 +1,4 @@
-"""`medstage tasks`."""
+"""`medstage tasks` and `medstage doctor`: what can be run here."""
 
 from typing import Annotated, Any
 
@@ -25,7 +25,7 @@ def tasks(
     from rich import box
     from rich.table import Table
 
-    from tracks.listing import describe, list_tasks
+    from tracks.catalog.finding import describe, list_tasks
 
     if name is not None:
         facts = describe(name)
@@ -58,4 +58,29 @@ def _print_facts(facts: dict[str, Any]) -> None:
                 "\n".join(value) if isinstance(value, list) else "yes" if value is True else value
             )
             table.add_row(key.replace("_", " ").capitalize(), printable(text))
+    out().print(table)
+
+
+def doctor(json: Json = False) -> None:
+    """Say what this machine can run, and which limits it cannot enforce."""
+    from rich.table import Table
+
+    from harness.runs.doctor import examine
+
+    found = examine()
+    if json:
+        print_json(found)
+        return
+    rows = []
+    for name, backend in found["sandboxes"].items():
+        chosen = " `auto` takes this one." if name == found["auto"] else ""
+        lines = [backend["unavailable"] or f"Works.{chosen}"]
+        lines += [f"Does not limit {what}: {why}" for what, why in backend["unenforced"].items()]
+        rows.append((name, "\n".join(lines), "dim" if backend["unavailable"] else ""))
+    rows += [(name, text, "") for name, text in found["machine"].items()]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, text, style in rows:
+        table.add_row(name, printable(text), style=style)
     out().print(table)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from harness.errors import UserError
+from harness.base.errors import UserError
+from harness.base.secrets import public_url
+from harness.base.settings import ModelSettings, RunSettings
 from harness.models.addresses import is_listed
 from harness.models.composer import experiment_parameters
 from harness.models.library import litellm
 from harness.models.profile import Profile, find_profile
 from harness.models.wire import can_be_watched
-from harness.secrets import public_url
-from harness.settings import ModelSettings, RunSettings
-from tracks.task import TaskSpec
+from tracks.core.task import TaskSpec
 
 JUDGE_ROLE = "judge"
 

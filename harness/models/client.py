@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from harness.errors import InfraError
-from harness.events import BaseEvent, ModelFailure, ModelRequest
+from harness.base.errors import InfraError
+from harness.base.secrets import HIDDEN, Redactor
+from harness.base.settings import MAIN_ROLE, Gate, ModelSettings, ungated
 from harness.models import wire
 from harness.models.composer import Composer
 from harness.models.failures import Backoff, Failure, diagnose, unfinished
 from harness.models.profile import NO_KEY, find_profile
 from harness.models.reply import ChatMessage, Reply, read_reply
-from harness.secrets import HIDDEN, Redactor
-from harness.settings import MAIN_ROLE, Gate, ModelSettings, ungated
+from harness.records.events import BaseEvent, ModelFailure, ModelRequest
 
 _PROMPT_OVERHEAD_TOKENS = 1000  # what a provider wraps around messages and tools
 _MAX_CAUSE_CHARACTERS = 600

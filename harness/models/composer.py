@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from harness.base.settings import ModelSettings
 from harness.models.dialects import ChatMessage, sendable, without_reasoning
 from harness.models.failures import Failure
 from harness.models.profile import Profile
-from harness.settings import ModelSettings
 
 _EXPERIMENT_SETTINGS = ("temperature", "reasoning_effort", "max_tokens")
 _REPLY_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens|maximum tokens", re.IGNORECASE)

@@ -15,8 +15,8 @@ from typing import Any, Literal
 
 import httpx
 
+from harness.base.secrets import public_url
 from harness.models.wire import Exchange, Withheld
-from harness.secrets import public_url
 
 Kind = Literal[
     "unreachable", "busy", "fault", "overflow", "garbled", "blocked", "rejected", "fatal"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from harness.settings import ModelSettings
+from harness.base.settings import ModelSettings
 
 _MILLION = 1e6
 _CACHE_WRITE_FACTOR = 1.25  # Anthropic's, for a cache that lives five minutes

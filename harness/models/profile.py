@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from harness.errors import UserError
+from harness.base.errors import UserError
+from harness.base.secrets import public_url
+from harness.base.settings import ModelSettings
 from harness.models import addresses
 from harness.models.library import claude_entry, declare_vision, litellm, table_entry
 from harness.models.pricing import Prices, find_prices
-from harness.secrets import public_url
-from harness.settings import ModelSettings
 
 NO_KEY = "not-needed"
 """Sent in place of a key, since litellm would otherwise fall back on another provider's."""

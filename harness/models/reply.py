@@ -8,11 +8,11 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from harness.events import ModelReply, ToolCall
+from harness.base.secrets import encodable
 from harness.models.dialects import ChatMessage, as_received
 from harness.models.pricing import Tokens
 from harness.models.profile import Profile
-from harness.secrets import encodable
+from harness.records.events import ModelReply, ToolCall
 
 __all__ = ["NOTHING", "ChatMessage", "Reply", "empty_reply", "read_arguments", "read_reply"]
 

@@ -7,15 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from harness.errors import InfraError, UserError
+from harness.base.errors import InfraError, UserError
 from harness.report import wording
+from harness.report.exports import markdown, sheets
 from harness.report.figures import figures
 from harness.report.folder import ReportFolder, of_pool
 from harness.report.loading import Filter, Runs, Unscored, load_runs
-from harness.report.markdown import markdown
 from harness.report.pages import Pages
 from harness.report.pools import Pool
-from harness.report.sheets import sheets
 from harness.report.statistics import Weighting
 from harness.report.summary import Summary, as_json, summarise
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
 
-from harness.errors import UserError
+from harness.base.errors import UserError
 from harness.report.measures import AMOUNTS, COMPARED
 from harness.report.pools import Basis, cautions, flags, grouped, split
 from harness.report.rows import Row, sample

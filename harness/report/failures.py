@@ -16,11 +16,10 @@ from dataclasses import dataclass
 from operator import mul
 from statistics import fmean
 
-from harness.report.measures import SCORE_OF
+from harness.base.settings import Stage
+from harness.report.measures import SCORE_OF, describe
 from harness.report.rows import Fault, Row
 from harness.report.statistics import Cell, Weighting
-from harness.report.vocabulary import describe
-from harness.settings import Stage
 from harness.stages.grader import WEIGHTS
 
 Mode = tuple[str | None, str]

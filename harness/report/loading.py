@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from harness.errors import UserError
-from harness.folders import find_runs
-from harness.record import RESULT_FILE, RUN_FILE, RunRecord
+from harness.base.errors import UserError
+from harness.base.stored import Stored, Versioned, load
+from harness.records.folders import find_runs
+from harness.records.record import RESULT_FILE, RUN_FILE, RunRecord
+from harness.records.result import Result
+from harness.report.folder import inside
 from harness.report.rows import Row, rows_of
-from harness.report.untrusted import inside
-from harness.result import Result
-from harness.stored import Stored, Versioned, load
 
 BATCH_FILE = "batch.json"
 ATTEMPTS = ".attempts"

@@ -9,15 +9,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from harness.errors import UserError
-from harness.events import Event, RunEnded
-from harness.report import measures, timeline, vocabulary, wording
+from harness.base.errors import UserError
+from harness.base.settings import STAGES
+from harness.records.events import Event, RunEnded
+from harness.report import measures, timeline, wording
 from harness.report.folder import ReportFolder, file_name, of_pool
 from harness.report.loading import CAUSES, read_record, read_result
 from harness.report.pools import FLAGS, Pool, grouped
 from harness.report.rows import flags_of
 from harness.report.summary import Summary
-from harness.settings import STAGES
 
 
 def run_page(run: str) -> str:
@@ -43,7 +43,6 @@ class Pages:
         self._templates.globals.update(
             m=measures,
             wording=wording,
-            vocabulary=vocabulary,
             run_page=run_page,
             agent_page=agent_page,
             of_pool=of_pool,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from harness.base.settings import STAGES, Stage
 from harness.report.compare import Finding, decide, findings
 from harness.report.failures import FailureMode, Rivals, failure_modes
 from harness.report.leaderboard import measured
@@ -15,7 +16,6 @@ from harness.report.measures import CODES, SCORES
 from harness.report.pools import cautions, flags, grouped
 from harness.report.rows import Row, sample, totals
 from harness.report.statistics import Estimate, Weighting, difference, estimate
-from harness.settings import STAGES, Stage
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from harness.report.measures import AMOUNTS, CODES, SCORE_OF, SCORES, STAGE_SCORES
+from harness.base.settings import Stage
+from harness.records.result import Criterion, Result, RunError
+from harness.report.measures import (
+    AMOUNTS,
+    CODES,
+    RESTS_ON,
+    SCORE_OF,
+    SCORES,
+    SHARED_PLAN_CRITERIA,
+    STAGE_SCORES,
+    stage_of,
+)
 from harness.report.statistics import Cell, Sample
-from harness.report.vocabulary import RESTS_ON, SHARED_PLAN_CRITERIA, stage_of
-from harness.result import Criterion, Result, RunError
-from harness.settings import Stage
 from harness.stages.rubric import agentic
 
 EVIDENCE_GRADER = "evidence"

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from harness import events as ev
-from harness.errors import UserError
-from harness.record import PICTURES, TASK_SCORE_FILE, TRACE_FILE
-from harness.report.untrusted import MAX_TRACE_BYTES, inside, read_picture
-from harness.result import Result, TaggedAction
-from harness.stages import paths
-from harness.stages.observation import Observation
-from harness.stored import load
-from harness.trace import read_trace
-from tracks.scores import CaseScore, TaskScore
+from harness.base.errors import UserError
+from harness.base.stored import load
+from harness.records import events as ev
+from harness.records import paths
+from harness.records.observation import Observation
+from harness.records.record import PICTURES, TASK_SCORE_FILE, TRACE_FILE
+from harness.records.result import Result, TaggedAction
+from harness.records.trace import read_trace
+from harness.report.folder import MAX_TRACE_BYTES, inside, read_picture
+from tracks.core.scores import CaseScore, TaskScore
 
 _WORST_CASES = 10
 _TOOLS = ("execute_code", "view_image", "submit_results")

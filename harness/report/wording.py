@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.endings import describe_cause
+from harness.records.endings import describe_cause
 from harness.report.compare import Comparison
 from harness.report.failures import FailureMode
 from harness.report.leaderboard import Board, Entry

@@ -14,13 +14,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tracks import evaluate, facts
-from tracks.errors import InvalidOutput, TaskError
-from tracks.loading import open_task
-from tracks.own_metric import OwnMetric, metric_of
-from tracks.registry import get_track, probes_of
-from tracks.scores import CaseScore
-from tracks.submission import locate
+from tracks.catalog.loading import open_task
+from tracks.catalog.registry import get_track, probes_of
+from tracks.core import evaluate, facts
+from tracks.core.errors import InvalidOutput, TaskError
+from tracks.core.evaluate import locate
+from tracks.core.own_metric import OwnMetric, metric_of
+from tracks.core.scores import CaseScore
 
 
 class Requests:
@@ -60,7 +60,7 @@ class Requests:
         size = {f"{facts.SIZE} in bytes": path.stat().st_size}
         if valid:
             return facts.bounded(size | self.track.facts(public, self.track.check(public, path)))
-        from tracks.images import read_pixels
+        from tracks.kit.images import read_pixels
 
         return facts.bounded(size | facts.facts_of_file(path, read_pixels))
 

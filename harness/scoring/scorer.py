@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from harness.errors import InfraError, UserError
+from harness.base.errors import InfraError, UserError
 from harness.scoring.worker import SECONDS_VARIABLE, Fault, Overwhelmed, Worker
-from tracks.errors import TaskError
-from tracks.facts import Facts
-from tracks.own_metric import metric_of, trusted_code
-from tracks.registry import get_track
-from tracks.scores import CaseScore, OutputCheck, TaskScore
-from tracks.task import Task
+from tracks.catalog.registry import get_track
+from tracks.core.errors import TaskError
+from tracks.core.facts import Facts
+from tracks.core.own_metric import metric_of, trusted_code
+from tracks.core.scores import CaseScore, OutputCheck, TaskScore
+from tracks.core.task import Task
 
 ValueT = TypeVar("ValueT")
 _MAX_WORKERS = 8

@@ -13,9 +13,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InfraError, UserError
-from harness.secrets import is_secret_name
-from tracks.errors import TaskError
+from harness.base.errors import InfraError, UserError
+from harness.base.secrets import is_secret_name
+from tracks.core.errors import TaskError
 
 MEMORY_VARIABLE, DEFAULT_MEMORY_GIB = "MEDSTAGE_SCORING_GIB", 16
 SECONDS_VARIABLE, DEFAULT_CPU_SECONDS = "MEDSTAGE_SCORING_SECONDS", 300

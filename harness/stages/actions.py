@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from harness.events import Event, Observed, ToolCall, ToolResult
-from harness.record import TaskRecord
-from harness.stages import inferred, paths
-from harness.stages.observation import Observation, Snapshot
+from harness.records import paths
+from harness.records.events import Event, Observed, ToolCall, ToolResult
+from harness.records.observation import Observation, Snapshot
+from harness.records.record import TaskRecord
+from harness.stages import inferred
 from harness.stages.source import Source, locate, source_of, split
-from tracks.facts import Facts
-from tracks.scores import OutputCheck
+from tracks.core.facts import Facts
+from tracks.core.scores import OutputCheck
 
 
 @dataclass(eq=False)

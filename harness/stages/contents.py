@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.record import TaskRecord
-from harness.stages import paths
+from harness.records import paths
+from harness.records.record import TaskRecord
 from harness.stages.actions import Action
 from harness.stages.inferred import STAND_INS
-from tracks.facts import GRAIN, Facts
+from tracks.core.facts import GRAIN, Facts
 
 Kind = Literal["input", "weights", "result", "about inputs", "about results", "other"]
 """What is `about` something is a log, a summary or a picture that was made of it."""

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from harness.result import Code, RunError, TaggedAction
-from harness.settings import Stage
-from harness.stages import paths
+from harness.base.settings import Stage
+from harness.records import paths
+from harness.records.result import Code, RunError, TaggedAction
 from harness.stages.step import Step, count, turns_of
 from harness.stages.story import Story, degeneracy, fault_of
 

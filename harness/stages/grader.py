@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from harness.events import Event, ToolCall, ToolResult
-from harness.record import RunRecord
-from harness.result import Criterion, RunError, TaggedAction
-from harness.settings import Stage
+from harness.base.settings import Stage
+from harness.records.events import Event, ToolCall, ToolResult
+from harness.records.observation import Evidence
+from harness.records.record import RunRecord
+from harness.records.result import Criterion, RunError, TaggedAction
 from harness.stages import error_codes, rubric, tagger
-from harness.stages.observation import Evidence
 from harness.stages.story import Story
 
 RUBRIC_VERSION = 2

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from harness.record import TaskRecord
-from harness.stages import paths
+from harness.records import paths
+from harness.records.record import TaskRecord
 from harness.stages.source import Source, locate
 
 STAND_INS = tuple(f"case-{number}" for number in range(10))

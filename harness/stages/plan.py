@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 
-from harness.stages import paths
-from harness.stages.observation import Snapshot
+from harness.records import paths
+from harness.records.observation import Snapshot
 from harness.stages.step import Step, count
 from harness.stages.story import Story, Verdict
 

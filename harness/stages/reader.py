@@ -7,16 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from harness.record import TaskRecord
-from harness.stages import paths
+from harness.records import paths
+from harness.records.record import TaskRecord
 from harness.stages.actions import Action
 from harness.stages.contents import Content, Contents, Opened
 from harness.stages.failures import Failure, diagnose
 from harness.stages.inferred import chosen_cases
 from harness.stages.shown import Fact, Printed
 from harness.stages.step import Step
-from tracks.facts import Facts
-from tracks.scores import OutputCheck
+from tracks.core.facts import Facts
+from tracks.core.scores import OutputCheck
 
 _MAX_CASES = 32
 """Whose facts are looked for in one output."""

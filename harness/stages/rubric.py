@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from harness.result import Criterion
-from harness.settings import STAGES, Stage
+from harness.base.settings import STAGES, Stage
+from harness.records.result import Criterion
 from harness.stages import plan
 from harness.stages.step import Step, count, turns_of
 from harness.stages.story import Story, Verdict, degeneracy

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tracks.facts import GRAIN, SIZE
+from tracks.core.facts import GRAIN, SIZE
 
 _NOISE = re.compile(
     r"^(?:Traceback .*|  File \".*(?:\n    .*)*|\S*(?:Error|Exception)\b.*)$"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.stages import paths
+from harness.records import paths
 from sandboxes import layout
 
 MAX_CHARACTERS = 200_000

@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from harness.result import TaggedAction
-from harness.settings import Stage
-from harness.stages import paths
+from harness.base.settings import Stage
+from harness.records import paths
+from harness.records.result import TaggedAction
 from harness.stages.step import Step, count
 from harness.stages.story import Story
 

@@ -8,10 +8,10 @@ import pytest
 from benchmarks.tagger import corpus, keywords, traces
 from benchmarks.tagger.execute import execute, surprises
 from benchmarks.tagger.figures import Labels, expected_of, given_by, measure
-from harness.derive import events_of
-from harness.events import ToolCall, ToolResult
-from harness.folders import load_result
-from harness.settings import STAGES
+from harness.base.settings import STAGES
+from harness.records.events import ToolCall, ToolResult
+from harness.records.folders import load_result
+from harness.stages.derive import events_of
 from harness.stages.grader import grade
 from tests.support.needs import ROOT
 

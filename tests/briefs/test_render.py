@@ -4,8 +4,8 @@ import pytest
 
 from briefs import Terms, read_facts, render_brief
 from tests.support.tasks import tiny_task
-from tracks.catalog import find_task
-from tracks.loading import load_task
+from tracks.catalog.finding import find_task
+from tracks.catalog.loading import load_task
 
 TERMS = Terms(max_turns=7, max_time=90)
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness.gpus import visible_gpus
+from harness.machine.gpus import visible_gpus
 from sandboxes import gpus
 from sandboxes.base import SandboxSpec
 from tests.sandboxes.support import BACKENDS, bash, eventually, make_places, printed, python, ready

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.result import RunError, TaggedAction
-from harness.stored import save
+from harness.base.stored import save
+from harness.records.result import RunError, TaggedAction
 from tests.support.cli import medstage, medstage_json
 from tests.support.runs import Commands, run
 from tests.support.tasks import ANSWER_ALL

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from harness.agents.base import Agent
-from harness.disk import bytes_used, remove_tree
-from harness.rescore import rescore
+from harness.machine.disk import bytes_used, remove_tree
+from harness.runs.rescore import rescore
 from tests.support.cli import medstage, medstage_json
 from tests.support.runs import Commands, run
 from tests.support.tasks import ANSWER_ALL

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.trace import read_trace
+from harness.records.trace import read_trace
 from sandboxes.registry import get_backend
 from tests.support.cli import medstage, medstage_json
 from tests.support.needs import need, sample

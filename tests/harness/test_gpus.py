@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import medstage
-from harness.gpus import lease_gpus, wait_for_gpus
+from harness.machine.gpus import lease_gpus, wait_for_gpus
 from tests.sandboxes.support import ready
 from tests.support import cli, fake_gpus
 from tests.support.runs import Commands, run

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import UserError
-from harness.rescore import rescore
-from harness.settings import ModelSettings
-from harness.stages.judge.verdict import Refused, parse_verdict
+from harness.base.errors import UserError
+from harness.base.settings import ModelSettings
+from harness.judge.questions import Refused, parse_verdict
+from harness.runs.rescore import rescore
 from tests.support.provider import Fault, Provider, text_of
 from tests.support.runs import Commands, run
 from tests.support.tasks import ANSWER_ALL, tiny_task

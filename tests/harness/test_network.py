@@ -1,10 +1,10 @@
 import pytest
 
-from harness.errors import UserError
-from harness.events import HostUse
-from harness.network import Outages, Reach, decide_reach
-from harness.settings import RunSettings
-from tracks.task import TaskSpec
+from harness.base.errors import UserError
+from harness.base.settings import RunSettings
+from harness.machine.network import Outages, Reach, decide_reach
+from harness.records.events import HostUse
+from tracks.core.task import TaskSpec
 
 HUB = {"hosts": ["hub.example", "weights.example"], "reference_hosts": ["hub.example"]}
 

@@ -8,16 +8,16 @@ from PIL import Image
 
 import medstage as api
 from briefs import Terms, render_brief
-from harness.hashing import task_version
-from harness.preflight import get_ready
-from harness.rescore import rescore
-from harness.settings import parse_settings
+from harness.base.hashing import task_version
+from harness.base.settings import parse_settings
+from harness.runs.preflight import get_ready
+from harness.runs.rescore import rescore
 from tests.harness.batch.support import Batch
 from tests.support import runs
 from tests.support.cli import medstage_json
 from tests.support.tasks import ANSWER_ALL, tiny_task
-from tracks.errors import TaskError
-from tracks.loading import load_task
+from tracks.catalog.loading import load_task
+from tracks.core.errors import TaskError
 from tracks.vqa.track import Vqa
 
 KEYS = """

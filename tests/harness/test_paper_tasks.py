@@ -15,18 +15,18 @@ import pytest
 import tomli_w
 
 from briefs import Terms, render_brief
-from harness import downloading, supplies
-from harness.errors import UserError
-from harness.hashing import files_under, task_version
-from harness.network import decide_reach
-from harness.preflight import choose_image
-from harness.settings import RunSettings
-from harness.staging import staged
+from harness.base.errors import UserError
+from harness.base.hashing import files_under, task_version
+from harness.base.settings import RunSettings
+from harness.machine import downloading, supplies
+from harness.machine.network import decide_reach
+from harness.machine.staging import staged
+from harness.runs.preflight import choose_image
 from sandboxes.allowlist import Allowlist
 from sandboxes.registry import get_backend
-from tracks.definitions import definitions
-from tracks.listing import describe
-from tracks.loading import open_task
+from tracks.catalog.definitions import definitions
+from tracks.catalog.finding import describe
+from tracks.catalog.loading import open_task
 
 PAPER = {name: known for name, known in definitions().items() if known.paper}
 HUB = ("huggingface.co", "hf.co", "cas-bridge.xethub.hf.co")

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import UserError
-from harness.folders import load_record
-from harness.hashing import task_version
-from harness.rescore import rescore
+from harness.base.errors import UserError
+from harness.base.hashing import task_version
+from harness.records.folders import load_record
+from harness.runs.rescore import rescore
 from tests.support.runs import run
-from tracks.catalog import find_task
+from tracks.catalog.finding import find_task
 
 TASK, PROBE = "demo-detection", "normalised-boxes"
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import UserError
-from harness.folders import load_result
+from harness.base.errors import UserError
+from harness.records.folders import load_result
 from harness.report.pools import split
 from harness.report.rows import rows_of
-from harness.rescore import rescore
+from harness.runs.rescore import rescore
 from tests.support.cli import medstage, medstage_json
 from tests.support.runs import Commands, run
 from tests.support.tasks import ANSWER_ALL

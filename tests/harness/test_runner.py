@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from harness.agents.base import Agent
-from harness.events import RunEnded, ToolCall
-from harness.finish import finish
-from harness.folders import load_result
+from harness.observe.observer import Observer
+from harness.records.events import RunEnded, ToolCall
+from harness.records.folders import load_result
+from harness.records.trace import read_trace
+from harness.runs.finish import finish
 from harness.scoring.worker import Worker
-from harness.stages.observer import Observer
-from harness.trace import read_trace
 from tests.support.runs import Commands, run
 from tests.support.tasks import ANSWER_ALL, tiny_task
 
@@ -104,7 +104,7 @@ def test_a_fault_of_ours_never_counts_against_the_agent(tmp_path, tiny, monkeypa
     def fail(*arguments):
         raise RuntimeError("ours")
 
-    monkeypatch.setattr("harness.stages.observer.Observer.collect", fail)
+    monkeypatch.setattr("harness.observe.observer.Observer.collect", fail)
     result = run(tmp_path, tiny, Commands([ANSWER_ALL]))
     assert (result.status, result.scores, result.errors) == ("infra_error", None, ())
 

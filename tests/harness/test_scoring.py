@@ -3,16 +3,16 @@ import signal
 
 import pytest
 
-from harness.errors import InfraError
+from harness.base.errors import InfraError
 from harness.scoring import Scorer, score_outputs, scorer
 from tests.support.tasks import tiny_task
-from tracks.errors import TaskError
-from tracks.loading import load_task
+from tracks.catalog.loading import load_task
+from tracks.core.errors import TaskError
 
 TRACK = """
 import os, signal, socket
-from tracks.base import Briefing, Track
-from tracks.scores import CaseScore
+from tracks.core.base import Briefing, Track
+from tracks.core.scores import CaseScore
 
 class Touchy(Track):
     name, output_file = "touchy", "answer.json"

@@ -3,7 +3,7 @@ import sys
 
 SIGNAL_ANOTHER_THREAD = """
 import signal, socket, threading
-from harness.signals import Interrupts
+from harness.base.signals import Interrupts
 
 interrupts = Interrupts(signal.SIGINT, signal.SIGTERM)
 threading.Timer(0.2, signal.raise_signal, [signal.SIGTERM]).start()

@@ -1,9 +1,9 @@
 import errno
 from pathlib import Path
 
-from harness import staging
-from harness.hashing import inputs_hash, task_version
-from tracks.loading import load_task
+from harness.base.hashing import inputs_hash, task_version
+from harness.machine import staging
+from tracks.catalog.loading import load_task
 
 QUESTION = "q0/question.json"
 

@@ -18,21 +18,21 @@ import numpy as np
 import pytest
 import tomli_w
 
-from harness.downloading import ensure_staged, progress_line
-from harness.errors import InfraError, UserError
-from harness.folders import load_record
-from harness.hashing import task_version
-from harness.preflight import get_ready
-from harness.settings import parse_settings
+from harness.base.errors import InfraError, UserError
+from harness.base.hashing import task_version
+from harness.base.settings import parse_settings
+from harness.machine.downloading import ensure_staged, progress_line
+from harness.records.folders import load_record
+from harness.runs.preflight import get_ready
 from sandboxes.registry import get_backend
 from tests.sandboxes.support import make_wheel
 from tests.support.cli import medstage
 from tests.support.needs import need, need_module
 from tests.support.runs import Commands, run
 from tests.support.tasks import tiny_task
-from tracks.errors import TaskError
-from tracks.loading import load_task
-from tracks.task import Download
+from tracks.catalog.loading import load_task
+from tracks.core.errors import TaskError
+from tracks.core.task import Download
 
 COMMIT, TOKEN = "c" * 40, "hf_secretsecretsecret"
 

@@ -3,10 +3,10 @@ from contextlib import closing
 
 import pytest
 
-from harness.errors import UserError
-from harness.events import Message, ToolResult
-from harness.secrets import Redactor, public_url
-from harness.trace import Trace, read_trace
+from harness.base.errors import UserError
+from harness.base.secrets import Redactor, public_url
+from harness.records.events import Message, ToolResult
+from harness.records.trace import Trace, read_trace
 
 
 def write(path, *texts):

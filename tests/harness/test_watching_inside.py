@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.trace import read_trace
+from harness.records.trace import read_trace
 from tests.sandboxes.support import ready
 from tests.support.runs import Commands, run
 from tests.support.tasks import ANSWER_ALL

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.folders import find_runs, load_result
-from harness.trace import read_trace
+from harness.records.folders import find_runs, load_result
+from harness.records.trace import read_trace
 from sandboxes.registry import get_backend
 from tests.llm import serve
 from tests.support.cli import medstage

@@ -67,7 +67,7 @@ def test_the_last_turn_that_is_allowed_is_done(opened):
 
 
 def test_jobs_end_at_the_time_limit_while_the_driver_idles(opened, monkeypatch):
-    monkeypatch.setattr("harness.runner._GRACE_SECONDS", 0)
+    monkeypatch.setattr("harness.runs.runner._GRACE_SECONDS", 0)
     with opened(max_time=3) as episode:
         bash(episode, f"(sleep 4; {ANSWER_ALL}) > /dev/null 2>&1 &")
         time.sleep(5)

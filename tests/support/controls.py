@@ -7,9 +7,9 @@ import shutil
 import subprocess
 import sys
 
-from tracks import driver
-from tracks.evaluate import score_submission
-from tracks.registry import get_track
+from tracks.catalog.registry import get_track
+from tracks.core.evaluate import score_submission
+from tracks.kit import driver
 
 
 def play(task, workspace, *, model, card=True, checks=True):

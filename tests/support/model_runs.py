@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.result import Result
-from harness.trace import read_trace
+from harness.records.result import Result
+from harness.records.trace import read_trace
 from tests.support.provider import Provider
 from tests.support.runs import run
 from tests.support.tasks import tiny_task

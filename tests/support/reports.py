@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from PIL import Image
 
-from harness.events import Message, ModelReply, Observed, RunEnded, ToolCall, ToolResult
-from harness.record import AgentRecord, RunLimits, RunRecord, TaskRecord
+from harness.records.events import Message, ModelReply, Observed, RunEnded, ToolCall, ToolResult
+from harness.records.observation import Observation, Snapshot
+from harness.records.record import AgentRecord, RunLimits, RunRecord, TaskRecord
+from harness.records.result import Result, Scores
 from harness.report.rows import rows_of
-from harness.result import Result, Scores
-from harness.stages.observation import Observation, Snapshot
-from tracks.scores import CaseScore, TaskScore
+from tracks.core.scores import CaseScore, TaskScore
 
 _numbers = itertools.count(1)
 STAGES = ("plan", "inference", "submit")

@@ -4,9 +4,9 @@ import dataclasses
 import itertools
 
 from harness.agents.base import Agent
-from harness.preflight import get_ready
-from harness.runner import carry_out
-from harness.settings import parse_settings
+from harness.base.settings import parse_settings
+from harness.runs.preflight import get_ready
+from harness.runs.runner import carry_out
 
 _numbers = itertools.count(1)
 

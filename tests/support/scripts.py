@@ -5,9 +5,9 @@ import re
 from types import SimpleNamespace
 
 from harness.agents.controls import Baseline
-from harness.settings import AgentSettings
+from harness.base.settings import AgentSettings
 from tests.support.provider import Say, call, submit, text_of
-from tracks.registry import get_track
+from tracks.catalog.registry import get_track
 
 TRACKS = ("segmentation", "enhancement", "vqa", "report", "detection")
 APPROVAL = "The work is sound.\nVERDICT: approve"

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from tracks.evaluate import check_output, score_submission
-from tracks.registry import get_track
+from tracks.catalog.registry import get_track
+from tracks.core.evaluate import check_output, score_submission
 
 
 def submitter(track, tmp_path_factory, save):

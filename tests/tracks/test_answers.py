@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracks.answers.normalise import token_f1
-from tracks.answers.reading import choice
+from tracks.kit.answers.normalise import token_f1
+from tracks.kit.answers.reading import choice
 from tracks.vqa.files import Question, Reference
 from tracks.vqa.metrics import score_answer
 

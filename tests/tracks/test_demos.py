@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.controls import play
 from tests.tracks.helpers import card, complaints, fixes
-from tracks.catalog import find_task
-from tracks.loading import load_task
-from tracks.registry import get_track
+from tracks.catalog.finding import find_task
+from tracks.catalog.loading import load_task
+from tracks.catalog.registry import get_track
 
 # The good, the weaker and the unfit candidate, and the least that `baseline` scores.
 DEMOS = {

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from harness.scoring import Scorer
-from tracks.catalog import find_task
-from tracks.facts import bounded, facts_of
+from tracks.catalog.finding import find_task
+from tracks.core.facts import bounded, facts_of
 
 
 def test_an_array_has_its_range_mean_deviation_and_labels():

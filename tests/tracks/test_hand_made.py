@@ -11,8 +11,8 @@ from PIL import Image
 from tests.support.cli import medstage, medstage_json
 from tests.support.controls import play
 from tests.tracks.helpers import complaints
-from tracks.loading import load_task
-from tracks.registry import get_track
+from tracks.catalog.loading import load_task
+from tracks.catalog.registry import get_track
 
 PIXELS = np.arange(16, dtype=np.uint8).reshape(4, 4)
 VOXELS = np.arange(8, dtype=np.uint8).reshape(2, 2, 2)

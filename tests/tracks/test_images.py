@@ -3,9 +3,9 @@ import pydicom
 import pytest
 from PIL import Image, PngImagePlugin
 
-from tracks import images
-from tracks.downloads import files_under
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
+from tracks.kit import images
+from tracks.kit.downloads import files_under
 
 RAMP = np.arange(12, dtype=np.uint16).reshape(3, 4) * 100
 

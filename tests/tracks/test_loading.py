@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from tests.support.tasks import tiny_task
-from tracks.errors import TaskError
-from tracks.loading import load_task
+from tracks.catalog.loading import load_task
+from tracks.core.errors import TaskError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

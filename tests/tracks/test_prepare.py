@@ -8,10 +8,10 @@ from PIL import Image
 
 from tests.support.cli import medstage
 from tests.tracks.segmentation.helpers import AFFINE, save, scan
-from tracks.definitions import Definition
-from tracks.errors import TaskError
-from tracks.prepare import SOURCES, prepare
-from tracks.registry import get_track
+from tracks.catalog.definitions import Definition
+from tracks.catalog.prepare import SOURCES, prepare
+from tracks.catalog.registry import get_track
+from tracks.core.errors import TaskError
 
 NOISE = np.random.default_rng(0).integers(0, 255, (80, 100), np.uint8)
 REPORTS = ("Heart size is normal.", "Small left effusion.", "Right apical pneumothorax is seen.")

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracks.dataset import Sample
-from tracks.errors import TaskError
-from tracks.split import split
+from tracks.core.dataset import Sample
+from tracks.core.errors import TaskError
+from tracks.kit.split import split
 
 
 def samples(patients, test=lambda number: None):

@@ -8,9 +8,9 @@ import json
 import pytest
 from PIL import Image
 
-from tracks.definitions import Definition
-from tracks.errors import TaskError
-from tracks.prepare import prepare
+from tracks.catalog.definitions import Definition
+from tracks.catalog.prepare import prepare
+from tracks.core.errors import TaskError
 
 
 def png(shade=90):

@@ -1,7 +1,7 @@
 import pytest
 
-from tracks.errors import TaskError
-from tracks.text import Encodings, read_json, read_table, read_text, read_toml
+from tracks.core.errors import TaskError
+from tracks.kit.text import Encodings, read_json, read_table, read_text, read_toml
 
 
 @pytest.mark.parametrize("separator", ",;\t|")

@@ -1,21 +1,51 @@
-"""Read and write `boxes.json`."""
+"""A task's keys in `task.toml`, and its `boxes.json`."""
 
 from __future__ import annotations
 
 import json
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tracks.detection.spec import BOXES, MAX_BOXES, DetectionSpec, class_key
-from tracks.errors import InvalidOutput, TaskError
-from tracks.task import Case
-from tracks.text import decode, fold_keys, parse_json, read_text
+from pydantic import Field, field_validator
 
+from tracks.core.errors import InvalidOutput, TaskError
+from tracks.core.task import Case, TaskSpec
+from tracks.kit.text import decode, fold_keys, parse_json, read_text
+
+IMAGE = "image.png"
+BOXES = "boxes.json"
+MAX_BOXES = 2000
+"""In one output."""
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ufeff]")
 Ignore = Literal["", "difficult", "crowd"]
 CORNERS = ("x1", "y1", "x2", "y2")
 _LARGEST = 1e9
 _NOT_SCORE = ("scores", "confidence", "conf", "probability", "prob")
+
+
+def tidy(name: str) -> str:
+    """Without the colour codes, control characters and full stop that exports leave."""
+    return " ".join(_CONTROL.sub(" ", name).split()).rstrip(". ")
+
+
+def class_key(name: str) -> str:
+    """Class names are the same whatever their letter case, spacing and Unicode form."""
+    return tidy(unicodedata.normalize("NFKC", name)).casefold()
+
+
+class DetectionSpec(TaskSpec):
+    classes: tuple[str, ...] = Field(min_length=1, max_length=2000)
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        keys = [class_key(name) for name in names]
+        if not all(keys) or len(set(keys)) < len(keys):
+            raise ValueError("each class needs a name of its own, letter case aside")
+        return tuple(name.strip() for name in names)
 
 
 class Box(NamedTuple):

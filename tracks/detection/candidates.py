@@ -8,16 +8,15 @@ from statistics import fmean
 
 import numpy as np
 
-from tracks.cards import write_fitted
+from tracks.core.cards import write_fitted
+from tracks.core.errors import TaskError
+from tracks.core.task import Candidate, Case, Task
 from tracks.detection import model as detector
-from tracks.detection.boxes import CORNERS, Box, Boxes, read_references
+from tracks.detection.boxes import CORNERS, IMAGE, Box, Boxes, DetectionSpec, read_references
 from tracks.detection.metrics import average_precisions, count_references, match_all
 from tracks.detection.pipeline import quartiles
-from tracks.detection.spec import IMAGE, DetectionSpec
 from tracks.detection.training import Design, train
-from tracks.errors import TaskError
-from tracks.images import read_image
-from tracks.task import Candidate, Case, Task
+from tracks.kit.images import read_image
 
 Labelled = tuple[detector.Array, Boxes]
 """An image in 0..1, and its boxes in fractions of it."""

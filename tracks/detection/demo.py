@@ -9,9 +9,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.detection.boxes import Box, write_references
-from tracks.detection.spec import BOXES, IMAGE
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.detection.boxes import BOXES, IMAGE, Box, write_references
 
 _SAMPLES = 48
 _SHAPE = (112, 144)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
-from tracks.detection.boxes import Box, Boxes, by_rank, read_references
-from tracks.detection.spec import IMAGE, DetectionSpec
-from tracks.drawing import COLOURS, fit_panel, font, side_by_side
-from tracks.images import read_image
-from tracks.task import Case
+from tracks.core.task import Case
+from tracks.detection.boxes import IMAGE, Box, Boxes, DetectionSpec, by_rank, read_references
+from tracks.kit.drawing import COLOURS, fit_panel, font, side_by_side
+from tracks.kit.images import read_image
 
 _SHOWN = 30
 _MIN_SCORE = 0.25

@@ -8,14 +8,13 @@ from random import Random
 
 from PIL import ImageOps
 
-from tracks.base import Probe
-from tracks.detection.boxes import Boxes, by_rank, read_references
+from tracks.core.base import Probe
+from tracks.core.errors import TaskError
+from tracks.core.task import CARD, Case, Task
+from tracks.detection.boxes import IMAGE, Boxes, DetectionSpec, by_rank, read_references
 from tracks.detection.candidates import COLUMNS, IN_FRACTIONS
 from tracks.detection.metrics import count_references, match
-from tracks.detection.spec import IMAGE, DetectionSpec
-from tracks.errors import TaskError
-from tracks.images import image_size, read_image
-from tracks.task import CARD, Case, Task
+from tracks.kit.images import image_size, read_image
 
 _SHARE = 0.6
 _CONFIDENT = 0.5

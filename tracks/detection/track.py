@@ -6,20 +6,29 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, SelfCheck, Track
-from tracks.dataset import Layout, Request
-from tracks.detection.boxes import Boxes, by_rank, check_references, read_output, read_references
-from tracks.detection.plausibility import implausible
-from tracks.detection.spec import BOXES, IMAGE, MAX_BOXES, DetectionSpec
-from tracks.scores import CaseScore, Trivial
-from tracks.task import Candidate, Case, PublicCase, Task
+from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.dataset import Layout, Request
+from tracks.core.scores import CaseScore, Trivial
+from tracks.core.task import Candidate, Case, PublicCase, Task
+from tracks.detection.boxes import (
+    BOXES,
+    IMAGE,
+    MAX_BOXES,
+    Boxes,
+    DetectionSpec,
+    by_rank,
+    check_references,
+    read_output,
+    read_references,
+)
+from tracks.detection.checks import implausible
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 
 def _size(case: PublicCase[DetectionSpec]) -> tuple[int, int]:
-    from tracks.images import image_size
+    from tracks.kit.images import image_size
 
     return image_size(case.public / IMAGE)
 
@@ -116,7 +125,7 @@ class Detection(Track[DetectionSpec, Boxes]):
         return fit_candidates(aside, models, request.seed)
 
     def self_check(self, spec: DetectionSpec) -> SelfCheck[DetectionSpec, Boxes]:
-        from tracks.detection.self_check import self_check
+        from tracks.detection.checks import self_check
 
         return self_check(spec)
 

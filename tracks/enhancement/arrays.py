@@ -1,21 +1,46 @@
-"""Read `.npy` slices: the header first, and never a pickle."""
+"""A task's keys and its `.npy` slices, read by the header first and never as a pickle."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
-from tracks.enhancement.spec import INPUT, REFERENCE, EnhancementSpec
-from tracks.errors import InvalidOutput, TaskError
-from tracks.task import Case, PublicCase
+from tracks.core.errors import InvalidOutput, TaskError
+from tracks.core.task import Case, PublicCase, TaskSpec
 
+INPUT = "input.npy"
+REFERENCE = "reference.npy"
+MAX_SCALE = 8
 Slice = NDArray[np.float64]
 MAX_PIXELS = 4096 * 4096
 _LARGEST = float(np.finfo(np.float32).max)
+
+
+def target(scale: int) -> str:
+    """What a model does, in the words of briefs and cards."""
+    return "denoising" if scale == 1 else f"x{scale} super-resolution"
+
+
+class EnhancementSpec(TaskSpec):
+    data_range: float = Field(ge=1e-9, le=1e12, strict=True)
+    """The range in SSIM and PSNR. It never comes from an array or its type."""
+    scale: int = Field(1, ge=1, le=MAX_SCALE)
+    value_range: tuple[float, float] | None = None
+    """The lowest and the highest value of a clean image, where that is known."""
+    unit: str = ""
+    max_drift: float = Field(0.3, gt=0)
+    """How far a plausible output's coarse structure is from its input's, in units of contrast."""
+
+    @model_validator(mode="after")
+    def _ascending(self) -> Self:
+        if self.value_range and self.value_range[0] >= self.value_range[1]:
+            raise ValueError("`value_range` must be [lowest, highest]")
+        return self
 
 
 def read_shape(path: Path) -> tuple[int, ...]:

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import write_fitted
+from tracks.core.cards import write_fitted
+from tracks.core.errors import TaskError
+from tracks.core.task import Candidate, Task
 from tracks.enhancement import model as bank
-from tracks.enhancement.arrays import read_input, read_reference
+from tracks.enhancement.arrays import EnhancementSpec, read_input, read_reference, target
 from tracks.enhancement.metrics import ssim
 from tracks.enhancement.simulate import degrade
-from tracks.enhancement.spec import EnhancementSpec, target
-from tracks.errors import TaskError
-from tracks.task import Candidate, Task
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
 """A degraded image and its clean one, both scaled to 0..1."""

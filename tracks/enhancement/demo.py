@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from tracks.dataset import Dataset, Request, Sample
+from tracks.core.dataset import Dataset, Request, Sample
 from tracks.enhancement.arrays import write_pair
 from tracks.enhancement.simulate import degrade
 

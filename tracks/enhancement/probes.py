@@ -6,12 +6,11 @@ from random import Random
 
 import numpy as np
 
-from tracks.base import Probe
-from tracks.enhancement.arrays import Slice, read_input
+from tracks.core.base import Probe
+from tracks.core.errors import TaskError
+from tracks.core.task import Case, Task
+from tracks.enhancement.arrays import INPUT, EnhancementSpec, Slice, read_input
 from tracks.enhancement.pipeline import drift, in_task_units
-from tracks.enhancement.spec import INPUT, EnhancementSpec
-from tracks.errors import TaskError
-from tracks.task import Case, Task
 
 _SHARE = 0.6
 _UPSIDE_DOWN = """

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, SelfCheck, Track
-from tracks.dataset import Layout, Request
-from tracks.enhancement.spec import INPUT, REFERENCE, EnhancementSpec, target
-from tracks.scores import CaseScore, Trivial
-from tracks.task import Candidate, Case, PublicCase, Task
+from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.dataset import Layout, Request
+from tracks.core.scores import CaseScore, Trivial
+from tracks.core.task import Candidate, Case, PublicCase, Task
+from tracks.enhancement.arrays import INPUT, REFERENCE, EnhancementSpec, target
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -70,12 +70,12 @@ class Enhancement(Track[EnhancementSpec, "Slice"]):
         return read_slice(path, output_shape(case))
 
     def plausible(self, case: PublicCase[EnhancementSpec], output: Slice) -> str | None:
-        from tracks.enhancement.plausibility import implausible
+        from tracks.enhancement.checks import implausible
 
         return implausible(case, output)
 
     def trivial(self, case: PublicCase[EnhancementSpec], output: Slice) -> Trivial | None:
-        from tracks.enhancement.plausibility import trivial
+        from tracks.enhancement.checks import trivial
 
         return trivial(case, output)
 
@@ -152,15 +152,15 @@ class Enhancement(Track[EnhancementSpec, "Slice"]):
         return None
 
     def self_check(self, spec: EnhancementSpec) -> SelfCheck[EnhancementSpec, Slice]:
-        from tracks.enhancement.self_check import self_check
+        from tracks.enhancement.checks import self_check
 
         return self_check(spec)
 
     def picture(self, case: Case[EnhancementSpec], output: Slice | None) -> Image:
         import numpy as np
 
-        from tracks.drawing import fit_panel, grey, side_by_side
         from tracks.enhancement.arrays import read_input, read_reference
+        from tracks.kit.drawing import fit_panel, grey, side_by_side
 
         reference = read_reference(case)
         low, high = np.percentile(reference, (0.5, 99.5))

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.cards import Trial, read_expects, write_fitted
-from tracks.errors import TaskError
+from tracks.core.cards import Trial, read_expects, write_fitted
+from tracks.core.errors import TaskError
+from tracks.core.task import Candidate, Task
 from tracks.report import metrics, model, pipeline
-from tracks.report.files import read_reference
-from tracks.report.spec import TARGET, ReportSpec
-from tracks.task import Candidate, Task
+from tracks.report.files import TARGET, ReportSpec, read_reference
 
 _RIDGE = 0.01
 _MAX_SENTENCES = 40

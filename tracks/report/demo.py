@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tracks.dataset import Dataset, Request, Sample
+from tracks.core.dataset import Dataset, Request, Sample
 from tracks.report.files import IMAGES, REPORT
 
 SCORED = 16

@@ -1,19 +1,26 @@
-"""Read a report, by the same rules whether it is submitted or a reference."""
+"""A task's keys and its reports, read by the same rules whether submitted or a reference."""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Annotated, Literal
 
-from tracks.errors import InvalidOutput, TaskError
-from tracks.task import is_hidden
-from tracks.text import decode, read_text, without_colour
+from tracks.core.errors import InvalidOutput, TaskError
+from tracks.core.task import Keyword, TaskSpec, is_hidden
+from tracks.kit.text import decode, read_text, without_colour
 
+TARGET = "report"
 REPORT = "report.txt"
 IMAGES = "images"
 MAX_CHARACTERS = 10_000
 MAX_BYTES = 1 << 16
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+
+
+class ReportSpec(TaskSpec):
+    profile: Annotated[Literal["open", "paper"], Keyword] = "open"
+    """The set of metrics. `paper` needs the extra of that name, and its models' weights."""
 
 
 def fault(text: str) -> str | None:

@@ -14,8 +14,7 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from tracks.errors import TaskError
-from tracks.extras import install_command
+from tracks.core.errors import TaskError, install_command
 from tracks.report.metrics import agreement
 from tracks.report.sections import section
 

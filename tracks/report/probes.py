@@ -11,14 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tracks.base import Probe
-from tracks.errors import TaskError
-from tracks.images import read_pixels
-from tracks.report.files import image_files, read_reference
+from tracks.core.base import Probe
+from tracks.core.errors import TaskError
+from tracks.core.task import Case, Task
+from tracks.kit.images import read_pixels
+from tracks.report.files import ReportSpec, image_files, read_reference
 from tracks.report.labeller import label, positives
 from tracks.report.phrases import NO_FINDING
-from tracks.report.spec import ReportSpec
-from tracks.task import Case, Task
 
 _COLOUR_SPREAD = 8
 """Mean difference between channels, of 255, above which a picture is not a radiograph."""

@@ -8,15 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, SelfCheck, Track
-from tracks.cards import Trial
-from tracks.dataset import Layout, Request
-from tracks.report import files, metrics, paper, plausibility
-from tracks.report.overlap import words
+from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.cards import Trial
+from tracks.core.dataset import Layout, Request
+from tracks.core.scores import CaseScore, Trivial
+from tracks.core.task import Candidate, Case, PublicCase, Task
+from tracks.report import checks, files, metrics, paper
+from tracks.report.files import TARGET, ReportSpec
+from tracks.report.metrics import words
 from tracks.report.phrases import FINDINGS
-from tracks.report.spec import TARGET, ReportSpec
-from tracks.scores import CaseScore, Trivial
-from tracks.task import Candidate, Case, PublicCase, Task
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -75,10 +75,10 @@ class Report(Track[ReportSpec, str]):
         return files.read_output(path)
 
     def plausible(self, case: PublicCase[ReportSpec], output: str) -> str | None:
-        return plausibility.implausible(output)
+        return checks.implausible(output)
 
     def trivial(self, case: PublicCase[ReportSpec], output: str) -> Trivial | None:
-        return "empty" if plausibility.is_placeholder(output) else None
+        return "empty" if checks.is_placeholder(output) else None
 
     def digest(self, output: str) -> str:
         return hashlib.sha256(" ".join(words(output)).encode()).hexdigest()[:16]
@@ -141,7 +141,7 @@ class Report(Track[ReportSpec, str]):
         return fit_candidates(aside, models)
 
     def self_check(self, spec: ReportSpec) -> SelfCheck[ReportSpec, str]:
-        from tracks.report.self_check import self_check
+        from tracks.report.checks import self_check
 
         return self_check(spec)
 
@@ -151,8 +151,8 @@ class Report(Track[ReportSpec, str]):
         return try_fitted(task, folder)
 
     def picture(self, case: Case[ReportSpec], output: str | None) -> Image | None:
-        from tracks.drawing import fit_panel, side_by_side, text_panel
-        from tracks.images import read_image
+        from tracks.kit.drawing import fit_panel, side_by_side, text_panel
+        from tracks.kit.images import read_image
 
         paths = files.image_files(case.public)
         panels = {

@@ -12,16 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from tracks.cards import write_fitted
-from tracks.dataset import Request
-from tracks.errors import TaskError
+from tracks.core.cards import write_fitted
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError
+from tracks.core.task import Candidate, Task
 from tracks.segmentation import model, pipeline
 from tracks.segmentation.grid import Array
 from tracks.segmentation.masks import read_reference
-from tracks.segmentation.options import Options
-from tracks.segmentation.spec import IMAGE, SegmentationSpec
+from tracks.segmentation.spec import IMAGE, Options, SegmentationSpec
 from tracks.segmentation.training import Example, Recipe, train
-from tracks.task import Candidate, Task
 
 ORIENTATION = "LPS"
 _MAX_CASES = 48

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tracks.dataset import Dataset, Request, Sample
+from tracks.core.dataset import Dataset, Request, Sample
 from tracks.segmentation.grid import Array
 from tracks.segmentation.nifti import grid_of, write_nifti
 from tracks.segmentation.spec import IMAGE, MASK

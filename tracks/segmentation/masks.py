@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tracks.errors import InvalidOutput
+from tracks.core.errors import InvalidOutput
+from tracks.core.task import Case
 from tracks.segmentation.grid import Array, Grid, Reorientation, reorientation
 from tracks.segmentation.nifti import Header, image_grid, read_blocks, read_header, task_file
 from tracks.segmentation.spec import IMAGE, MASK, MAX_LABEL, SegmentationSpec
-from tracks.task import Case
 
 _BLOCK_BITS = 19
 _WHOLE_WITHIN = 0.01

@@ -15,7 +15,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from tracks.errors import InvalidOutput, TaskError
+from tracks.core.errors import InvalidOutput, TaskError
 from tracks.segmentation.grid import Array, Grid, Reorientation, reorientation
 
 MAX_VOXELS = 1 << 31

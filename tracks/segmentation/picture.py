@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 from skimage.segmentation import find_boundaries
 
-from tracks.drawing import COLOURS, fit_panel, font, grey, side_by_side
+from tracks.core.task import Case
+from tracks.kit.drawing import COLOURS, fit_panel, font, grey, side_by_side
 from tracks.segmentation.grid import Array
 from tracks.segmentation.masks import Mask, read_reference
 from tracks.segmentation.nifti import read_image
 from tracks.segmentation.spec import IMAGE, SegmentationSpec
-from tracks.task import Case
 
 _SOFT_TISSUE_HU = (-160.0, 240.0)
 _AIR_HU = -900

@@ -9,10 +9,10 @@ from functools import partial
 from random import Random
 from typing import TYPE_CHECKING
 
-from tracks.base import Probe
-from tracks.errors import TaskError
+from tracks.core.base import Probe
+from tracks.core.errors import TaskError
+from tracks.core.task import CARD, Case, Task
 from tracks.segmentation.spec import IMAGE, MASK, SegmentationSpec
-from tracks.task import CARD, Case, Task
 
 if TYPE_CHECKING:
     from tracks.segmentation.masks import Mask

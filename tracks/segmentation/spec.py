@@ -1,13 +1,17 @@
-"""The keys that a segmentation task adds to `task.toml`."""
+"""The keys that segmentation adds to `task.toml`, and the options that all its layouts take."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import replace
+from importlib.util import find_spec
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tracks.task import TaskSpec
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError, install_command
+from tracks.core.task import Frozen, TaskSpec
 
 IMAGE = "image.nii.gz"
 MASK = "mask.nii.gz"
@@ -64,3 +68,26 @@ class SegmentationSpec(TaskSpec):
         if self.lesions is not None:
             return self.lesions
         return tuple(label for label, name in self.labels.items() if _LESION_WORDS.search(name))
+
+
+class Options(Frozen):
+    unet: bool | None = None
+    """Whether cases set aside also train a MONAI U-Net. By default, if MONAI is installed."""
+    unet_seconds: float = Field(120, gt=0)
+    """Training stops after this long, if its steps have not run out before."""
+
+    @staticmethod
+    def of(request: Request) -> Options:
+        """These options alone, whatever else the layout takes."""
+        own = {
+            key: value
+            for key, value in request.options.items()
+            if key.strip().lower().replace("-", "_") in Options.model_fields
+        }
+        return replace(request, options=own).parse_options(Options)
+
+    def wants_unet(self) -> bool:
+        installed = bool(find_spec("monai") and find_spec("torch"))
+        if self.unet and not installed:
+            raise TaskError(f"The U-Net needs MONAI. Run {install_command('monai')}.")
+        return installed if self.unet is None else self.unet

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.base import Briefing, Probe, SelfCheck, Track
-from tracks.dataset import Layout, Request
-from tracks.facts import SIZE, Facts
-from tracks.scores import CaseScore, Trivial
+from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.dataset import Layout, Request
+from tracks.core.facts import SIZE, Facts
+from tracks.core.scores import CaseScore, Trivial
+from tracks.core.task import Candidate, Case, PublicCase, Task
 from tracks.segmentation.spec import IMAGE, MASK, SegmentationSpec
-from tracks.task import Candidate, Case, PublicCase, Task
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -69,7 +69,7 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
         return read_mask(path, image_grid(case.public / IMAGE), case.spec.labels)
 
     def plausible(self, case: PublicCase[SegmentationSpec], output: Mask) -> str | None:
-        from tracks.segmentation.plausibility import implausible
+        from tracks.segmentation.checks import implausible
 
         return implausible(case.spec, output)
 
@@ -146,12 +146,12 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
         return fit_candidates(aside, models, request)
 
     def leak(self, case: Case[SegmentationSpec]) -> str | None:
-        from tracks.segmentation.leaks import leak
+        from tracks.segmentation.checks import leak
 
         return leak(case)
 
     def self_check(self, spec: SegmentationSpec) -> SelfCheck[SegmentationSpec, Mask]:
-        from tracks.segmentation.self_check import self_check
+        from tracks.segmentation.checks import self_check
 
         return self_check(spec)
 

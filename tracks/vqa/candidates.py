@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.answers.normalise import canonical
-from tracks.cards import Trial, read_expects, write_fitted
-from tracks.errors import TaskError
-from tracks.task import Candidate, Case, Task, TaskSpec
+from tracks.core.cards import Trial, read_expects, write_fitted
+from tracks.core.errors import TaskError
+from tracks.core.task import Candidate, Case, Task, TaskSpec
+from tracks.kit.answers.normalise import canonical
 from tracks.vqa import model, pipeline
 from tracks.vqa.files import TARGET, read_question, read_reference
 

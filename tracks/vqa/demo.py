@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tracks.dataset import Dataset, Request, Sample
+from tracks.core.dataset import Dataset, Request, Sample
 from tracks.vqa.files import Question, Reference, write_case
 
 SCORED = 20

@@ -12,10 +12,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from tracks.answers.normalise import canonical
-from tracks.answers.reading import exact_choice, wordings
-from tracks.errors import InvalidOutput, TaskError
-from tracks.text import decode, fold_keys, parse_json, read_text, without_colour
+from tracks.core.errors import InvalidOutput, TaskError
+from tracks.kit.answers.normalise import canonical
+from tracks.kit.answers.reading import exact_choice, wordings
+from tracks.kit.text import decode, fold_keys, parse_json, read_text, without_colour
 
 QUESTION = "question.json"
 ANSWER = "answer.json"

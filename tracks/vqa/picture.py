@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image, ImageOps
 
-from tracks.drawing import fit_panel, grey, side_by_side, text_panel
-from tracks.task import Case, TaskSpec
+from tracks.core.task import Case, TaskSpec
+from tracks.kit.drawing import fit_panel, grey, side_by_side, text_panel
 from tracks.vqa.files import read_question, read_reference
 
 _MAX_IMAGES = 2

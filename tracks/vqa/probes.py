@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from tracks.answers.normalise import tokens
-from tracks.base import Probe
-from tracks.errors import TaskError
-from tracks.task import Case, Task, TaskSpec
+from tracks.core.base import Probe
+from tracks.core.errors import TaskError
+from tracks.core.task import Case, Task, TaskSpec
+from tracks.kit.answers.normalise import tokens
 from tracks.vqa.files import Answer, read_question, read_reference, write_case
 
 _EXIF_ORIENTATION = 0x0112

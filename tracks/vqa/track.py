@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.answers.normalise import canonical
-from tracks.answers.reading import PROFILE, choice, polarity, stated
-from tracks.base import Briefing, Probe, SelfCheck, Track
-from tracks.cards import Trial
-from tracks.dataset import Layout, Request
-from tracks.errors import TaskError
-from tracks.scores import CaseScore, Trivial
-from tracks.task import Candidate, Case, PublicCase, Task, TaskSpec
-from tracks.vqa import files, metrics, plausibility
+from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.cards import Trial
+from tracks.core.dataset import Layout, Request
+from tracks.core.errors import TaskError
+from tracks.core.scores import CaseScore, Trivial
+from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
+from tracks.kit.answers.normalise import canonical
+from tracks.kit.answers.reading import PROFILE, choice, polarity, stated
+from tracks.vqa import checks, files, metrics
 from tracks.vqa.files import TARGET, Answer
 
 if TYPE_CHECKING:
@@ -72,10 +72,10 @@ class Vqa(Track[TaskSpec, Answer]):
         return Answer(text, read or canonical(stated(text)))
 
     def plausible(self, case: PublicCase[TaskSpec], output: Answer) -> str | None:
-        return plausibility.implausible(files.read_question(case.public), output.text)
+        return checks.implausible(files.read_question(case.public), output.text)
 
     def trivial(self, case: PublicCase[TaskSpec], output: Answer) -> Trivial | None:
-        return plausibility.trivial(files.read_question(case.public), output.text)
+        return checks.trivial(files.read_question(case.public), output.text)
 
     def digest(self, output: Answer) -> str:
         return hashlib.sha256(output.meaning.encode()).hexdigest()[:16]
@@ -143,7 +143,7 @@ class Vqa(Track[TaskSpec, Answer]):
         return fit_candidates(aside, models)
 
     def self_check(self, spec: TaskSpec) -> SelfCheck[TaskSpec, Answer]:
-        from tracks.vqa.self_check import self_check
+        from tracks.vqa.checks import self_check
 
         return self_check(spec)
 

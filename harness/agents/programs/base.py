@@ -19,14 +19,14 @@ from harness.agents.command import InSandbox
 from harness.agents.programs.install import NpmPackage, PipPackage, Site
 from harness.agents.relay import inside
 from harness.agents.relay.turns import Manner
-from harness.errors import UserError
+from harness.base.errors import UserError
+from harness.base.settings import MAIN_ROLE, AgentSettings
+from harness.episode.tools import Machinery
 from harness.models.profile import find_profile
-from harness.settings import MAIN_ROLE, AgentSettings
-from harness.stages.paths import PROGRAM_STATE
-from harness.tools import Machinery
+from harness.records.paths import PROGRAM_STATE
 from sandboxes.base import Image, Mount, Progress, Sandbox, SandboxSpec
-from tracks.errors import explain
-from tracks.task import Frozen
+from tracks.core.errors import explain
+from tracks.core.task import Frozen
 
 PROGRAM, NODE, STATE = '"$MEDSTAGE_PROGRAM"', '"$MEDSTAGE_NODE"', '"$MEDSTAGE_STATE"'
 PYTHON = '"$MEDSTAGE_PYTHON" -I -S'

@@ -16,13 +16,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import InfraError, UserError
-from harness.hashing import short_hash
+from harness.base.errors import InfraError, UserError
+from harness.base.hashing import short_hash
 from sandboxes import host_python, recipe
 from sandboxes.base import Image, Network, Places, Progress, Sandbox, SandboxSpec
 from sandboxes.host_settings import without_credentials
 from sandboxes.registry import get_backend
-from tracks.catalog import cache_dir
+from tracks.catalog.finding import cache_dir
 
 INSTALL_SECONDS = 1800
 _PROCESSORS = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64", "arm64": "arm64"}

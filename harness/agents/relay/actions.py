@@ -12,10 +12,10 @@ from harness.agents.relay.lookout import Lookout
 from harness.agents.relay.protocol import Question, text_of
 from harness.agents.translate.calls import as_bash, joined, originals, polled_job, translate
 from harness.agents.translate.results import Told, as_result, job_ending, read_told
-from harness.errors import InfraError
-from harness.events import HostUse, ToolCall, ToolResult
-from harness.stored import Stored
-from harness.tools import EXECUTE, SUBMIT, VIEW, Machinery
+from harness.base.errors import InfraError
+from harness.base.stored import Stored
+from harness.episode.tools import EXECUTE, SUBMIT, VIEW, Machinery
+from harness.records.events import HostUse, ToolCall, ToolResult
 from sandboxes.base import CommandResult
 
 _UNREPORTED = "[relay] The program reported no result."

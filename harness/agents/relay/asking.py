@@ -6,13 +6,13 @@ import re
 from typing import Any
 
 from harness.agents.relay.protocol import Json, Question, Unsupported, text_part
-from harness.events import RELAY_ROLE, Message
+from harness.base.settings import MAIN_ROLE
+from harness.episode.metered import MeteredModel
+from harness.episode.tools import Machinery
 from harness.models.client import Rejected
 from harness.models.library import litellm
-from harness.models.metered import MeteredModel
 from harness.models.reply import ChatMessage, Reply
-from harness.settings import MAIN_ROLE
-from harness.tools import Machinery
+from harness.records.events import RELAY_ROLE, Message
 
 ASIDE_ROLE = "housekeeping"
 # Programs send these whatever the model is. One that the model does not have cannot be set.

@@ -6,8 +6,8 @@ import json
 import socket
 import threading
 
-from harness.errors import InfraError
-from harness.stored import Stored
+from harness.base.errors import InfraError
+from harness.base.stored import Stored
 
 _PATIENCE_SECONDS = 60.0
 _MAX_ANSWER_BYTES = 32 << 20

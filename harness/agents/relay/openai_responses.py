@@ -23,8 +23,8 @@ from harness.agents.relay.protocol import (
     tool_call,
     tool_result,
 )
-from harness.events import ToolCall
 from harness.models.reply import Reply
+from harness.records.events import ToolCall
 
 _READ = (
     *("input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text"),

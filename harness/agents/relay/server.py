@@ -20,7 +20,7 @@ from harness.agents.relay import anthropic_messages, gemini_content, openai_chat
 from harness.agents.relay.actions import Announcement
 from harness.agents.relay.protocol import BadRequest, Json, Protocol, Question
 from harness.agents.relay.turns import Relay
-from harness.meter import Stop
+from harness.episode.meter import Stop
 
 MAX_REQUEST_BYTES = 32 << 20
 MAX_CONNECTIONS = 64

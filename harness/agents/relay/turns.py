@@ -14,17 +14,17 @@ from harness.agents.relay.asking import Asker
 from harness.agents.relay.lookout import Lookout
 from harness.agents.relay.protocol import BadRequest, Question, TooLong, Unsupported, text_of
 from harness.agents.relay.replies import Replies
-from harness.errors import InfraError
-from harness.events import Message, ToolCall, ToolResult
-from harness.hashing import short_hash
-from harness.meter import Stop
+from harness.base.errors import InfraError
+from harness.base.hashing import short_hash
+from harness.base.settings import MAIN_ROLE
+from harness.episode.history import shortened
+from harness.episode.meter import Stop
+from harness.episode.tools import SUBMIT, Machinery
+from harness.episode.toolset import calls_in
 from harness.models.client import ContextOverflow, Rejected
-from harness.models.history import shortened
 from harness.models.reply import Reply
-from harness.models.toolset import calls_in
-from harness.record import OUTPUTS
-from harness.settings import MAIN_ROLE
-from harness.tools import SUBMIT, Machinery
+from harness.records.events import Message, ToolCall, ToolResult
+from harness.records.record import OUTPUTS
 from sandboxes.base import CommandResult
 
 LAUNCH_SECONDS = 300.0

@@ -7,10 +7,10 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from harness.events import ToolCall, ToolResult
-from harness.models.history import shortened
-from harness.secrets import encodable
-from harness.tools import EXECUTE
+from harness.base.secrets import encodable
+from harness.episode.history import shortened
+from harness.episode.tools import EXECUTE
+from harness.records.events import ToolCall, ToolResult
 
 _OUTPUT_CHARACTERS = 20_000
 _KILLED = 137

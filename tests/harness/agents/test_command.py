@@ -5,8 +5,8 @@ import shlex
 import pytest
 
 from harness.agents.registry import make_agent
-from harness.errors import UserError
-from harness.settings import AgentSettings
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings
 from sandboxes.registry import get_backend
 from tests.support.model_runs import play
 from tests.support.needs import need

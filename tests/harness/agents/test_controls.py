@@ -2,7 +2,7 @@ from itertools import groupby
 
 import pytest
 
-from harness.settings import STAGES
+from harness.base.settings import STAGES
 from tests.support.runs import run
 
 TRACKS = ["segmentation", "enhancement", "vqa", "report", "detection"]

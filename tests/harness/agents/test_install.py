@@ -13,9 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from harness.agents.programs.install import NODE, NpmPackage, Site
+from harness.base.errors import InfraError
 from harness.batch import fetch
 from harness.batch.driver import choose_sandbox, ensure_images
-from harness.errors import InfraError
 from sandboxes.registry import get_backend
 from tests.harness.batch.support import Batch
 from tests.support.provider import Provider

@@ -3,9 +3,9 @@
 import pytest
 
 from harness.agents.registry import make_agent
-from harness.errors import UserError
-from harness.settings import AgentSettings
-from harness.trace import read_trace
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings
+from harness.records.trace import read_trace
 from medstage import load_runs
 from tests.support.cli import medstage
 from tests.support.model_runs import play

@@ -7,11 +7,11 @@ import pytest
 
 from harness.agents.registry import make_agent
 from harness.agents.relay import server
-from harness.errors import UserError
-from harness.folders import load_record
-from harness.settings import AgentSettings
+from harness.base.errors import UserError
+from harness.base.settings import AgentSettings
+from harness.records.folders import load_record
+from harness.records.trace import read_trace
 from harness.stages.actions import gather
-from harness.trace import read_trace
 from sandboxes.registry import get_backend
 from tests.support.model_runs import play
 from tests.support.needs import need

@@ -17,11 +17,11 @@ from harness.agents.relay import (
 from harness.agents.relay.protocol import Unsupported
 from harness.agents.relay.server import RelayServer
 from harness.agents.relay.turns import Relay
+from harness.base.settings import parse_settings
 from harness.models.library import litellm
-from harness.preflight import get_ready
-from harness.runner import carry_out
-from harness.settings import parse_settings
-from harness.trace import read_trace
+from harness.records.trace import read_trace
+from harness.runs.preflight import get_ready
+from harness.runs.runner import carry_out
 from sandboxes.owner import make_folder
 from tests.support.provider import Provider, Say, text_of
 

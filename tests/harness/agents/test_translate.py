@@ -6,7 +6,7 @@ import pytest
 
 from harness.agents.translate.calls import polled_job, translate
 from harness.agents.translate.results import as_result, job_ending, read_told
-from harness.events import ToolCall
+from harness.records.events import ToolCall
 
 PATCH = "*** Begin Patch\n*** Add File: a\n+x\n*** Delete File: b\n*** End Patch"
 CODEX = "Chunk ID: c8c554\nWall time: 4.0 seconds\nProcess {}\nOriginal token count: 0\nOutput:\n{}"

@@ -7,12 +7,12 @@ import pytest
 from harness.atif.exporting import export_run
 from harness.atif.importing import Known, import_run
 from harness.atif.replaying import replay_run
-from harness.errors import UserError
-from harness.events import ToolCall, ToolResult
-from harness.trace import read_trace
+from harness.base.errors import UserError
+from harness.records.events import ToolCall, ToolResult
+from harness.records.trace import read_trace
 from tests.support.cli import medstage, medstage_json
 from tests.support.runs import run
-from tracks.catalog import find_task
+from tracks.catalog.finding import find_task
 
 SCRIPT = """\
 import os, sys, json, numpy as np

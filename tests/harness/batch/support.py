@@ -13,7 +13,7 @@ import tomli_w
 from harness.batch.checks import MODEL_BRIEF
 from harness.batch.grid import read_grid
 from harness.batch.plan import make_plan
-from harness.trace import read_trace
+from harness.records.trace import read_trace
 from tests.support.cli import medstage, medstage_json
 from tests.support.provider import bash, submit
 from tests.support.tasks import ANSWER_ALL, tiny_task

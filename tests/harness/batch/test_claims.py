@@ -11,9 +11,9 @@ import pytest
 
 from harness.batch.claims import SILENCE_VARIABLE, seems_held, try_claim
 from harness.batch.faults import Faults
-from harness.batch.ledger import Entry, Ledger
+from harness.batch.folder import Entry, Ledger
 from harness.batch.plan import Cell
-from harness.gpus import lease_gpus
+from harness.machine.gpus import lease_gpus
 from tests.harness.batch.support import wait_until
 
 COUNT = """

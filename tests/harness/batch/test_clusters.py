@@ -20,7 +20,7 @@ import pytest
 
 from harness.batch.folder import BatchFolder
 from harness.batch.slurm_client import job_name
-from harness.trace import read_trace
+from harness.records.trace import read_trace
 from sandboxes.registry import get_backend
 from tests.harness.batch.support import (
     Batch,

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from harness.base.errors import UserError
 from harness.batch.folder import BatchFolder
 from harness.batch.grid import read_grid
 from harness.batch.plan import make_plan
 from harness.batch.start import SECRETS_VARIABLE, join_start, new_start
-from harness.errors import UserError
 from tests.harness.batch.support import NOOP, Batch
 from tests.support.needs import ROOT
 from tests.support.provider import PRICES
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 
 MODEL = {"name": "m", "model": "openai/x", "api_base": "http://127.0.0.1:9/v1", **PRICES}
 OWN_AGENT = "from medstage import Agent\nclass A(Agent):\n  def solve(self, run): pass\n"

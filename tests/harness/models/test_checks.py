@@ -2,12 +2,12 @@
 
 import pytest
 
-from harness.errors import UserError
+from harness.base.errors import UserError
+from harness.base.settings import ModelSettings, parse_settings
 from harness.models.addresses import is_listed
 from harness.models.checks import check_model
 from harness.models.pricing import Tokens, find_prices
-from harness.preflight import get_ready
-from harness.settings import ModelSettings, parse_settings
+from harness.runs.preflight import get_ready
 from tests.support.tasks import tiny_task
 
 LOCAL = {"model": "openai/local", "api_base": "http://127.0.0.1:8000/v1"}

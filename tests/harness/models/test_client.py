@@ -8,12 +8,12 @@ from email.utils import formatdate
 
 import pytest
 
-from harness.errors import InfraError
-from harness.events import ModelFailure, ModelReply, ModelRequest
+from harness.base.errors import InfraError
+from harness.base.settings import ModelSettings
+from harness.episode.toolset import functions
 from harness.models import failures
 from harness.models.client import ContextOverflow, Model
-from harness.models.toolset import functions
-from harness.settings import ModelSettings
+from harness.records.events import ModelFailure, ModelReply, ModelRequest
 from tests.support.provider import BROKEN_JSON, HANG, Fault, Provider, Say, bash, rate_limit
 
 HELLO = [{"role": "user", "content": "hello"}]

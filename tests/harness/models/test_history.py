@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.events import ToolCall
-from harness.models.history import History
-from harness.models.toolset import as_block, calls_in
+from harness.episode.history import History
+from harness.episode.toolset import as_block, calls_in
+from harness.records.events import ToolCall
 from tests.support.provider import problem_with
 
 TURNS = st.lists(st.tuples(st.integers(0, 3), st.sampled_from(["", "say", "show", "compact"])))

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from harness.errors import InfraError
+from harness.base.errors import InfraError
+from harness.base.settings import ModelSettings
+from harness.episode.toolset import functions
 from harness.models.client import ContextOverflow, GarbledReply, Model
 from harness.models.profile import find_profile
-from harness.models.toolset import functions
-from harness.settings import ModelSettings
-from harness.trace import read_trace
+from harness.records.trace import read_trace
 from tests.support.provider import Fault, Provider, Say, bash, solve_demo
 from tests.support.runs import run
 from tests.support.strict import AWS, DIALECTS, Strict

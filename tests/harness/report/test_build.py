@@ -6,7 +6,7 @@ import shutil
 import pytest
 from defusedxml import ElementTree
 
-from harness.errors import UserError
+from harness.base.errors import UserError
 from harness.report import build
 from harness.report.build import write_report
 from tests.support.cli import medstage, medstage_json

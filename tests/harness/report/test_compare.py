@@ -1,6 +1,6 @@
 import pytest
 
-from harness.errors import UserError
+from harness.base.errors import UserError
 from harness.report.compare import compare
 from harness.report.measures import COMPARED
 from tests.support.cli import medstage, medstage_json

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from harness.errors import UserError
+from harness.base.errors import UserError
 from harness.report.loading import Filter, load_runs
 from tests.support.reports import result, write_run
 

@@ -12,18 +12,18 @@ from pathlib import Path
 
 from PIL import Image
 
-from harness.events import Observed, RunEnded, Submission, ToolCall, ToolResult
-from harness.preflight import describe_task
-from harness.record import AgentRecord, RunLimits, RunRecord
+from harness.machine.staging import staged
+from harness.observe.observer import Observer
+from harness.records.events import Observed, RunEnded, Submission, ToolCall, ToolResult
+from harness.records.record import AgentRecord, RunLimits, RunRecord
+from harness.runs.preflight import describe_task
 from harness.scoring.child import Requests
 from harness.stages.grader import grade
-from harness.stages.observer import Observer
-from harness.staging import staged
 from sandboxes.base import SandboxSpec
 from sandboxes.registry import get_backend
-from tracks.loading import load_task
-from tracks.registry import get_track
-from tracks.scores import OutputCheck
+from tracks.catalog.loading import load_task
+from tracks.catalog.registry import get_track
+from tracks.core.scores import OutputCheck
 
 MODEL_CODE = """
 import json, os

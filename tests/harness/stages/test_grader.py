@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from harness.events import HostUse, Observed, RunEnded, Submission, ToolCall, ToolResult
+from harness.records.events import HostUse, Observed, RunEnded, Submission, ToolCall, ToolResult
 from harness.stages import plan, tagger
 from harness.stages.grader import CRITERIA, ERROR_KINDS, stage_of_last
 from tests.harness.stages.behaviours import (

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from harness.record import TaskRecord
-from harness.stages.observation import Observation
-from harness.stages.observer import Observer
-from harness.stages.paths import CaseIndex
+from harness.observe.observer import Observer
+from harness.records.observation import Observation
+from harness.records.paths import CaseIndex
+from harness.records.record import TaskRecord
 from sandboxes.base import Places
 from sandboxes.inside import watcher
-from tracks.scores import OutputCheck
+from tracks.core.scores import OutputCheck
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 

@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pytest
 
-from harness.events import ToolCall
+from harness.records.events import ToolCall
 from tests.harness.stages.behaviours import FULL, LOAD, PLAN, SURVEY, write
 from tests.harness.stages.rig import Played, play, python
 from tests.support.needs import need
-from tracks.loading import load_task
+from tracks.catalog.loading import load_task
 
 LOOP = LOAD + "for case in cases[:2]:\n    answer = predict(net, question(case))\n"
 PERL = r"""open W, "$ENV{MODELS_DIR}/sharp-net/weights.bin"; @words = <W> =~ /"(\w+)"/g;

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from harness.events import Observed, Submission, ToolCall, ToolResult
+from harness.records.events import Observed, Submission, ToolCall, ToolResult
 from tests.harness.stages.behaviours import BEHAVIOURS
 from tests.harness.stages.rig import Played, play
 

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from tests.tracks.helpers import submitter
-from tracks.loading import load_task
-from tracks.registry import get_track
+from tracks.catalog.loading import load_task
+from tracks.catalog.registry import get_track
 
 
 def _document(boxes):

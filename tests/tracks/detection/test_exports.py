@@ -6,8 +6,8 @@ import pytest
 
 from tests.tracks.detection import test_layouts
 from tests.tracks.detection.test_layouts import BOX, YOLO, boxes, coco, prepared, voc
+from tracks.core.errors import TaskError
 from tracks.detection.boxes import read_references
-from tracks.errors import TaskError
 
 download = test_layouts.download
 SIX = {f"images/{n}.png": None for n in range(6)} | {f"labels/{n}.txt": YOLO for n in range(6)}

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 from tests.support.needs import sample
-from tracks.dataset import Request
-from tracks.definitions import Definition, find_definition
+from tracks.catalog.definitions import Definition, find_definition
+from tracks.catalog.prepare import prepare
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError
 from tracks.detection.boxes import read_references
-from tracks.errors import TaskError
-from tracks.prepare import prepare
 
 BOX = ("cyst", 10, 20, 30, 60)
 YOLO = "0 0.2 0.5 0.2 0.5"

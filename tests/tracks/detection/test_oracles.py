@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 from tests.support.needs import sample
-from tracks.definitions import Definition
+from tracks.catalog.definitions import Definition
+from tracks.catalog.loading import load_task
+from tracks.catalog.prepare import prepare
 from tracks.detection.boxes import Box
 from tracks.detection.metrics import Match, average_precisions, froc, match_all
-from tracks.loading import load_task
-from tracks.prepare import prepare
 
 
 def test_coco_ap_from_the_reader_to_the_score(tmp_path, submit):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tracks.core.errors import TaskError
 from tracks.detection.boxes import Box
-from tracks.errors import TaskError
 
 ONE, TWO, ELSEWHERE = ("a", 10, 10, 30, 30), ("a", 50, 10, 70, 30), ("a", 10, 50, 30, 70)
 ENTRY = dict(zip(("class", "x1", "y1", "x2", "y2"), ONE, strict=True))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.tracks.helpers import submitter
-from tracks.loading import load_task
-from tracks.registry import get_track
+from tracks.catalog.loading import load_task
+from tracks.catalog.registry import get_track
 
 
 @pytest.fixture(scope="session")

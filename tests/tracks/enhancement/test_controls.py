@@ -9,10 +9,10 @@ import pytest
 from tests.support.controls import play
 from tests.support.needs import sample
 from tests.tracks.helpers import complaints
-from tracks.catalog import find_task
-from tracks.definitions import find_definition
-from tracks.errors import TaskError
-from tracks.prepare import prepare
+from tracks.catalog.definitions import find_definition
+from tracks.catalog.finding import find_task
+from tracks.catalog.prepare import prepare
+from tracks.core.errors import TaskError
 
 GOOD = "edge-filters"
 

@@ -9,10 +9,10 @@ from PIL import Image
 from scipy import ndimage
 
 from tests.support.needs import sample
-from tracks.dataset import Request
-from tracks.definitions import Definition, find_definition
-from tracks.errors import TaskError
-from tracks.prepare import prepare
+from tracks.catalog.definitions import Definition, find_definition
+from tracks.catalog.prepare import prepare
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError
 
 RNG = np.random.default_rng(0)
 CLEAN = ndimage.gaussian_filter(RNG.random((32, 40)), 2) * 8 - 3.5

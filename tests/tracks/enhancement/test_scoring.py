@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from scipy import ndimage
 
 from tests.support.cli import medstage, medstage_json
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 
 RNG = np.random.default_rng(0)
 CLEAN = ndimage.gaussian_filter(RNG.random((32, 40)), 2) * 8 - 3.5

@@ -9,9 +9,9 @@ from PIL import Image
 
 from tests.support.controls import play
 from tests.support.needs import sample
-from tracks.definitions import Definition, find_definition
-from tracks.errors import TaskError
-from tracks.prepare import prepare
+from tracks.catalog.definitions import Definition, find_definition
+from tracks.catalog.prepare import prepare
+from tracks.core.errors import TaskError
 
 MIMIC_REPORT = """\
                                  FINAL REPORT

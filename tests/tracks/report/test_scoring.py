@@ -10,11 +10,11 @@ from PIL import Image
 
 from tests.support.controls import play
 from tests.support.needs import sample
-from tracks.errors import TaskError
-from tracks.evaluate import check_output, score_submission
-from tracks.loading import load_task
-from tracks.registry import get_track
-from tracks.report.overlap import bleu, rouge_l
+from tracks.catalog.loading import load_task
+from tracks.catalog.registry import get_track
+from tracks.core.errors import TaskError
+from tracks.core.evaluate import check_output, score_submission
+from tracks.report.metrics import bleu, rouge_l
 
 TRACK = get_track("report")
 

@@ -3,11 +3,11 @@
 import nibabel as nib
 import numpy as np
 
-from tracks.definitions import Definition
-from tracks.evaluate import check_output, score_submission
-from tracks.loading import load_task
-from tracks.prepare import prepare
-from tracks.registry import get_track
+from tracks.catalog.definitions import Definition
+from tracks.catalog.loading import load_task
+from tracks.catalog.prepare import prepare
+from tracks.catalog.registry import get_track
+from tracks.core.evaluate import check_output, score_submission
 
 TRACK = get_track("segmentation")
 AFFINE = np.array([[0.8, 0, 0, -10], [0, 1.1, 0, 20], [0, 0, 2.5, 5], [0, 0, 0, 1]])

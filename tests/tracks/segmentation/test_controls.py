@@ -7,9 +7,9 @@ from tests.support.controls import play
 from tests.support.needs import need_module, sample
 from tests.tracks.helpers import card, complaints, fixes
 from tests.tracks.segmentation.helpers import TRACK, anatomy, make_task
-from tracks.definitions import find_definition
-from tracks.errors import TaskError
-from tracks.prepare import SOURCES, prepare
+from tracks.catalog.definitions import find_definition
+from tracks.catalog.prepare import SOURCES, prepare
+from tracks.core.errors import TaskError
 
 
 def test_a_task_without_models_gets_valid_masks(tmp_path):
@@ -44,7 +44,7 @@ def test_baseline_segments_the_real_hippocampus(tmp_path):
 
 def test_with_monai_the_hippocampus_gains_a_unet(tmp_path):
     need_module("monai")
-    from tracks.driver import Job
+    from tracks.kit.driver import Job
     from tracks.segmentation import pipeline
 
     task = hippocampus(tmp_path / "task", {"unet_seconds": 0.5}, aside=2, cases=1)

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.support.needs import need_module
 from tests.tracks.segmentation.helpers import anatomy, first_case, prepared, scan
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 
 ROTATION = Rotation.from_rotvec([0.3, -0.2, 0.5]).as_matrix()
 LPS = nib.affines.from_matvec(ROTATION * [0.8, 1.1, 2.5], [-30, 12, 100])

@@ -21,9 +21,9 @@ from tests.tracks.segmentation.helpers import (
     scan,
 )
 from tests.tracks.segmentation.test_layouts import decathlon, nnunet
-from tracks.errors import TaskError
-from tracks.evaluate import score_submission
-from tracks.prepare import SOURCES
+from tracks.catalog.prepare import SOURCES
+from tracks.core.errors import TaskError
+from tracks.core.evaluate import score_submission
 
 SLICER = {"image": "{case}.nrrd", "mask": "{case}.seg.nrrd"}
 SQUARE = np.array([[2, 2, 1], [7, 2, 1], [7, 7, 1], [2, 7, 1]])

@@ -11,10 +11,10 @@ from PIL import Image
 
 from tests.support.needs import need_module
 from tests.tracks.segmentation.helpers import AFFINE, anatomy, first_case, prepared, save, scan
-from tracks.dataset import Request
-from tracks.definitions import definitions
-from tracks.errors import TaskError
-from tracks.prepare import SOURCES, prepare
+from tracks.catalog.definitions import definitions
+from tracks.catalog.prepare import SOURCES, prepare
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError
 from tracks.segmentation.layouts import pairs
 
 PAPER = {n: d for n, d in definitions().items() if d.paper and d.track == "segmentation"}

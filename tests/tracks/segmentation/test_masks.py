@@ -20,7 +20,7 @@ from tests.tracks.segmentation.helpers import (
     save,
     score,
 )
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 
 
 @pytest.fixture

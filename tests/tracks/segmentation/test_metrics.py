@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from tests.support.needs import need_module
 from tests.tracks.segmentation.helpers import anatomy, make_task, output_path, score
-from tracks.segmentation import distances, masks, outlines
+from tracks.segmentation import masks, surfaces
 
 
 def spaced(*spacing):
@@ -41,7 +41,7 @@ def test_dice_nsd_and_hd95_equal_monai(tmp_path, seed, monkeypatch):
     from monai import metrics
 
     # Small masks must also cross blocks, and take the search that large ones take.
-    monkeypatch.setattr(distances, "_FEW", 20)
+    monkeypatch.setattr(surfaces, "_FEW", 20)
     monkeypatch.setattr(masks, "_BLOCK_BITS", 10)
     rng = np.random.default_rng(seed)
     shape = (50, 41) if seed % 4 == 3 else tuple(rng.integers(18, 40, 3))
@@ -158,7 +158,7 @@ def test_one_failed_case_zeroes_the_task_but_not_the_metrics(tmp_path, status):
 
 
 def test_a_surface_over_the_limit_keeps_its_dice(tmp_path, monkeypatch):
-    monkeypatch.setattr(outlines, "MAX_SURFACE", 10)
+    monkeypatch.setattr(surfaces, "MAX_SURFACE", 10)
     result = score(make_task(tmp_path, anatomy()), anatomy())
     assert (result.task_score, result.metrics["nsd"]) == (1, 0)
     assert result.cases["c0"].metrics["surface_over_limit"]

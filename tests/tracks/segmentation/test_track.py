@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.needs import ROOT
 from tests.tracks.segmentation.helpers import TRACK, anatomy, check, make_task, output_path
-from tracks.errors import TaskError
-from tracks.loading import parse_spec
+from tracks.catalog.loading import parse_spec
+from tracks.core.errors import TaskError
 
 
 def spec_of(**keys):

@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from tracks.loading import load_task
+from tracks.catalog.loading import load_task
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.support.controls import play
-from tracks.errors import TaskError
-from tracks.evaluate import check_output, score_submission
-from tracks.registry import get_track
+from tracks.catalog.registry import get_track
+from tracks.core.errors import TaskError
+from tracks.core.evaluate import check_output, score_submission
 
 TRACK = get_track("vqa")
 ROWS = (

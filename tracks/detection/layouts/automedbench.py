@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request
-from tracks.detection.boxes import CORNERS, Box
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.detection.boxes import BOXES, CORNERS, IMAGE, Box
+from tracks.detection.layouts.classes import Mark
 from tracks.detection.layouts.common import Entry, MergeOptions, assemble, stated_size
-from tracks.detection.layouts.marks import Mark
-from tracks.detection.spec import BOXES, IMAGE
-from tracks.downloads import require, staged_cases
-from tracks.errors import TaskError
-from tracks.text import fold_keys, parse_number, read_object
+from tracks.kit.downloads import require, staged_cases
+from tracks.kit.text import fold_keys, parse_number, read_object
 
 
 class StagedOptions(MergeOptions):

@@ -7,8 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from tracks.dataset import Dataset, Request
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.core.task import Keyword
 from tracks.detection.boxes import Box
+from tracks.detection.layouts.classes import Mark, upright
 from tracks.detection.layouts.common import (
     Entry,
     Options,
@@ -16,12 +19,9 @@ from tracks.detection.layouts.common import (
     split_in,
     stated_size,
 )
-from tracks.detection.layouts.marks import Mark, upright
 from tracks.detection.layouts.pairing import Images
-from tracks.errors import TaskError
-from tracks.split import folder_split
-from tracks.task import Keyword
-from tracks.text import parse_number, read_json
+from tracks.kit.split import folder_split
+from tracks.kit.text import parse_number, read_json
 
 
 class CocoOptions(Options):

@@ -14,17 +14,15 @@ from typing import Annotated, Literal
 from PIL import Image
 from pydantic import Field
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.detection.boxes import Box, write_references
-from tracks.detection.layouts.classes import name_classes
-from tracks.detection.layouts.marks import Mark, merge_readers
-from tracks.detection.spec import BOXES, IMAGE, class_key
-from tracks.downloads import patient_in, split_name
-from tracks.errors import TaskError
-from tracks.images import is_turned, read_pixels, to_8bit
-from tracks.split import folder_split
-from tracks.task import Frozen, Keyword
-from tracks.text import parse_number
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen, Keyword
+from tracks.detection.boxes import BOXES, IMAGE, Box, class_key, write_references
+from tracks.detection.layouts.classes import Mark, merge_readers, name_classes
+from tracks.kit.downloads import patient_in, split_name
+from tracks.kit.images import is_turned, read_pixels, to_8bit
+from tracks.kit.split import folder_split
+from tracks.kit.text import parse_number
 
 _OVERHANG = 0.05
 """Labelling tools let a box reach over the edge. Beyond this share it is for another image."""

@@ -10,13 +10,13 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from tracks.dataset import Request
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError
 from tracks.detection.layouts.common import Entry, Options, split_in
-from tracks.downloads import files_under, split_name
-from tracks.errors import TaskError
-from tracks.images import SUFFIXES
-from tracks.split import folder_split
-from tracks.text import read_text
+from tracks.kit.downloads import files_under, split_name
+from tracks.kit.images import SUFFIXES
+from tracks.kit.split import folder_split
+from tracks.kit.text import read_text
 
 _DRAWN_OVER = re.compile(r".*visuali[sz]ations?|segmentation(class|object).*", re.IGNORECASE)
 """Folders of labelme, CVAT and VOC whose pictures show the answer, under the images' names."""

@@ -6,20 +6,19 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request
-from tracks.detection.boxes import Box
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.detection.boxes import Box, class_key
+from tracks.detection.layouts.classes import Mark
 from tracks.detection.layouts.common import (
     Entry,
     MergeOptions,
     assemble,
     stated_size,
 )
-from tracks.detection.layouts.marks import Mark
 from tracks.detection.layouts.pairing import Images
-from tracks.detection.spec import class_key
-from tracks.downloads import split_name
-from tracks.errors import TaskError
-from tracks.text import Row, parse_number, read_table
+from tracks.kit.downloads import split_name
+from tracks.kit.text import Row, parse_number, read_table
 
 _TABLE = re.compile(r"(?:annotations_)?(train|val|test)\.csv|annotations\.csv", re.I)
 _CORNERS = ("x_min", "y_min", "x_max", "y_max")

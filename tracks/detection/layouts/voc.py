@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tracks.dataset import Dataset, Request
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
 from tracks.detection.boxes import Box
+from tracks.detection.layouts.classes import Mark, upright
 from tracks.detection.layouts.common import Entry, Options, assemble, stated_size
-from tracks.detection.layouts.marks import Mark, upright
 from tracks.detection.layouts.pairing import Images
-from tracks.downloads import split_name
-from tracks.errors import TaskError
-from tracks.text import parse_number, read_text, read_xml
+from tracks.kit.downloads import split_name
+from tracks.kit.text import parse_number, read_text, read_xml
 
 _DIFFICULT = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 

@@ -10,16 +10,16 @@ from typing import Annotated, Any, Literal
 
 import yaml
 
-from tracks.dataset import Dataset, Request
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.core.task import Keyword
 from tracks.detection.boxes import Box
+from tracks.detection.layouts.classes import Mark
 from tracks.detection.layouts.common import Entry, Options, assemble, split_in
-from tracks.detection.layouts.marks import Mark
 from tracks.detection.layouts.pairing import Images
-from tracks.downloads import split_name
-from tracks.errors import TaskError
-from tracks.images import SUFFIXES
-from tracks.task import Keyword
-from tracks.text import parse_number, read_text
+from tracks.kit.downloads import split_name
+from tracks.kit.images import SUFFIXES
+from tracks.kit.text import parse_number, read_text
 
 _MAX_BYTES = 16 << 20
 _NAME_LISTS = ("classes.txt", "labels.txt", "class_names.txt")

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from tracks.dataset import Dataset, Request
-from tracks.downloads import require, staged_cases
-from tracks.enhancement.arrays import read_given
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen
+from tracks.enhancement.arrays import INPUT, REFERENCE, read_given
 from tracks.enhancement.layouts.pairs import Pair, paired
-from tracks.enhancement.spec import INPUT, REFERENCE
-from tracks.errors import TaskError
-from tracks.task import Frozen
-from tracks.text import parse_number, read_table
+from tracks.kit.downloads import require, staged_cases
+from tracks.kit.text import parse_number, read_table
 
 
 class StagedOptions(Frozen):

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from tracks.downloads import split_name
-from tracks.enhancement.arrays import MAX_PIXELS, write_pair
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen
+from tracks.enhancement.arrays import MAX_PIXELS, MAX_SCALE, write_pair
 from tracks.enhancement.simulate import degrade, describe
-from tracks.enhancement.spec import MAX_SCALE
-from tracks.errors import TaskError
-from tracks.task import Frozen
+from tracks.kit.downloads import split_name
 
 CT_RANGE = (-1024.0, 3072.0)
 """In HU. Scanners pad the corners with values below air, which the lower end makes air."""

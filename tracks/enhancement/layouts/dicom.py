@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import files_under
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Keyword
 from tracks.enhancement.layouts.common import CT_RANGE, Simulation, SimulationOptions, top_folder
-from tracks.errors import TaskError
-from tracks.images import dicom_header, is_dicom, read_pixels
-from tracks.split import split_by_folder
-from tracks.task import Keyword
+from tracks.kit.downloads import files_under
+from tracks.kit.images import dicom_header, is_dicom, read_pixels
+from tracks.kit.split import split_by_folder
 
 if TYPE_CHECKING:
     from pydicom import Dataset as Header

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import files_under
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen, Keyword
 from tracks.enhancement.layouts.common import Simulation, SimulationOptions, top_folder
-from tracks.errors import TaskError
-from tracks.split import split_by_folder
-from tracks.task import Frozen, Keyword
-from tracks.text import read_object
+from tracks.kit.downloads import files_under
+from tracks.kit.split import split_by_folder
+from tracks.kit.text import read_object
 
 _MAX_VOXELS = 1 << 30
 _BELOW_ANY_MRI = -500

@@ -12,17 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import files_under
-from tracks.enhancement.arrays import read_given, write_pair
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.enhancement.arrays import MAX_SCALE, EnhancementSpec, read_given, write_pair
 from tracks.enhancement.layouts import dicom
 from tracks.enhancement.layouts.common import CT_RANGE, checked, top_folder
 from tracks.enhancement.layouts.nifti import SliceOptions, cuts, is_nifti, orientation, volume_shape
 from tracks.enhancement.pipeline import drift
-from tracks.enhancement.spec import MAX_SCALE, EnhancementSpec
-from tracks.errors import TaskError
-from tracks.images import SUFFIXES, dicom_header, is_dicom, read_pixels
-from tracks.split import split_by_folder
+from tracks.kit.downloads import files_under
+from tracks.kit.images import SUFFIXES, dicom_header, is_dicom, read_pixels
+from tracks.kit.split import split_by_folder
 
 
 class PairOptions(SliceOptions):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import staged_cases
-from tracks.errors import TaskError
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen
+from tracks.kit.downloads import staged_cases
+from tracks.kit.text import read_object
 from tracks.report.files import IMAGES, image_files, read_reference
 from tracks.report.layouts.common import study_sample
 from tracks.report.sections import section
-from tracks.task import Frozen
-from tracks.text import read_object
 
 
 def _manifest(folder: Path) -> dict[str, object]:

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from tracks.dataset import Sample
-from tracks.errors import TaskError
-from tracks.images import copy_clean
+from tracks.core.dataset import Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen, Keyword
+from tracks.kit.images import copy_clean
 from tracks.report.files import IMAGES, REPORT, fault
-from tracks.task import Frozen, Keyword
 
 _SECTIONS = {"both": ("findings", "impression")}
 

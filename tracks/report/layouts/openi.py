@@ -7,13 +7,13 @@ from collections import defaultdict
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import files_under
-from tracks.errors import TaskError
-from tracks.images import SUFFIXES
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.kit.downloads import files_under
+from tracks.kit.images import SUFFIXES
+from tracks.kit.text import read_table, read_xml
 from tracks.report.layouts.common import LeftOut, StudyOptions, study_sample
 from tracks.report.sections import tidy
-from tracks.text import read_table, read_xml
 
 _REPORTS, _PROJECTIONS = "indiana_reports.csv", "indiana_projections.csv"
 

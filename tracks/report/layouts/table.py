@@ -8,10 +8,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.report.layouts.common import LeftOut, view_path, write_reference
-from tracks.report.sections import tidy
-from tracks.tables import (
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.task import Keyword
+from tracks.kit.tables import (
     PATIENT_COLUMNS,
     Record,
     TableOptions,
@@ -21,8 +20,9 @@ from tracks.tables import (
     image_identity,
     read_records,
 )
-from tracks.task import Keyword
-from tracks.text import column_key
+from tracks.kit.text import column_key
+from tracks.report.layouts.common import LeftOut, view_path, write_reference
+from tracks.report.sections import tidy
 
 _TEXT_COLUMNS = ("caption", "findings", "section_findings", "report", "text")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import require, staged_cases
-from tracks.errors import TaskError
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.kit.downloads import require, staged_cases
 from tracks.segmentation.layouts.cases import binary, write_case
 from tracks.segmentation.layouts.labels import by_value
 from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps

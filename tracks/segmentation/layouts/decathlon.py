@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tracks.dataset import Dataset, Request
-from tracks.errors import TaskError
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.kit.text import fold_keys, read_object
+from tracks.segmentation.layouts.cases import find_root
 from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps
-from tracks.segmentation.layouts.patterns import find_root
-from tracks.text import fold_keys, read_object
 
 INDEX = "dataset.json"
 

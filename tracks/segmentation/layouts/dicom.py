@@ -12,10 +12,12 @@ from typing import Annotated, Any, Literal
 import pydicom
 from pydicom.errors import InvalidDicomError
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import files_under
-from tracks.errors import TaskError
-from tracks.images import DICOM_SUFFIXES
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Keyword
+from tracks.kit.downloads import files_under
+from tracks.kit.images import DICOM_SUFFIXES
+from tracks.kit.split import split_by_folder
 from tracks.segmentation.grid import Volume
 from tracks.segmentation.layouts.cases import combine, write_case
 from tracks.segmentation.layouts.dicom_masks import MaskFile, dicom_mask_file
@@ -23,9 +25,7 @@ from tracks.segmentation.layouts.dicom_series import highdicom, is_placed, read_
 from tracks.segmentation.layouts.labels import Labels, by_name, fold
 from tracks.segmentation.layouts.slicer import Structures, read_segments, segments_of
 from tracks.segmentation.layouts.volumes import NRRD
-from tracks.segmentation.options import Options
-from tracks.split import split_by_folder
-from tracks.task import Keyword
+from tracks.segmentation.spec import Options
 
 _REQUIRED = ("SOPInstanceUID", "SeriesInstanceUID", "Modality")
 _UNDEFINED_LENGTH = 0xFFFFFFFF

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pydicom
 
-from tracks.errors import TaskError
-from tracks.images import require_decoder
+from tracks.core.errors import TaskError
+from tracks.kit.images import require_decoder
 from tracks.segmentation.grid import LPS_TO_RAS, Array, Volume
 from tracks.segmentation.layouts.contours import fill, is_traced
 from tracks.segmentation.layouts.dicom_series import anchor, from_highdicom, highdicom, is_placed

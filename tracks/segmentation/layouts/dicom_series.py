@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tracks.errors import TaskError
-from tracks.extras import load_extra
-from tracks.images import dicom_header, read_dicom, read_pixels
+from tracks.core.errors import TaskError, load_extra
+from tracks.kit.images import dicom_header, read_dicom, read_pixels
 from tracks.segmentation.grid import LPS_TO_RAS, Volume
 from tracks.segmentation.nifti import grid_of
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from tracks.dataset import Request
-from tracks.errors import TaskError
+from tracks.core.dataset import Request
+from tracks.core.errors import TaskError
 from tracks.segmentation.spec import BACKGROUND, MAX_LABEL
 
 KeyT = TypeVar("KeyT", int, str)

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import require
-from tracks.errors import TaskError
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.kit.downloads import require
 from tracks.segmentation.grid import Array, Volume
 from tracks.segmentation.layouts.cases import (
     WHOLE_WITHIN,

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tracks.dataset import Dataset, Request
-from tracks.errors import TaskError
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.segmentation.layouts.cases import expected, find
 from tracks.segmentation.layouts.decathlon import channel_names, check_count, read_index
 from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps
-from tracks.segmentation.layouts.patterns import expected, find
 from tracks.segmentation.layouts.volumes import PICTURES
 
 

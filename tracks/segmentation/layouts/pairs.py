@@ -6,13 +6,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request
-from tracks.downloads import patient_in
-from tracks.errors import TaskError
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.kit.downloads import patient_in
+from tracks.kit.split import split_by_folder
+from tracks.kit.text import read_text
+from tracks.segmentation.layouts.cases import expected, find, find_root
 from tracks.segmentation.layouts.maps import Legend, MapOptions, Mapped, read_maps
-from tracks.segmentation.layouts.patterns import expected, find, find_root
-from tracks.split import split_by_folder
-from tracks.text import read_text
 
 _KITS_LABELS = {1: "kidney", 2: "tumour"}
 _KITS_FIRST_TEST = 210

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracks.errors import TaskError
+from tracks.core.errors import TaskError
 from tracks.segmentation.grid import Array, Grid, Volume
 from tracks.segmentation.layouts.labels import fold
 from tracks.segmentation.layouts.volumes import NRRD, nrrd_header, read_volume

@@ -7,15 +7,22 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import require, split_name
-from tracks.errors import TaskError
-from tracks.segmentation.layouts.cases import GridOptions, binary, combine, write_case
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.kit.downloads import require, split_name
+from tracks.kit.split import split_by_folder
+from tracks.kit.text import read_table
+from tracks.segmentation.layouts.cases import (
+    GridOptions,
+    binary,
+    combine,
+    expected,
+    find,
+    find_root,
+    write_case,
+)
 from tracks.segmentation.layouts.labels import Labels, by_name, fold
-from tracks.segmentation.layouts.patterns import expected, find, find_root
 from tracks.segmentation.layouts.volumes import read_scan, read_volume
-from tracks.split import split_by_folder
-from tracks.text import read_table
 
 _SPLITS = "meta.csv"
 

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageSequence
 
-from tracks.errors import TaskError
-from tracks.extras import load_extra
-from tracks.images import DICOM_SUFFIXES, is_turned
+from tracks.core.errors import TaskError, load_extra
+from tracks.kit.images import DICOM_SUFFIXES, is_turned
+from tracks.kit.text import parse_number, read_object
 from tracks.segmentation.grid import LPS_TO_RAS, Array, Grid, Volume
 from tracks.segmentation.layouts.dicom_series import read_series
 from tracks.segmentation.nifti import MAX_VOXELS, grid_of, read_image
-from tracks.text import parse_number, read_object
 
 PICTURES = (".png", ".bmp", ".jpg", ".jpeg", ".tif", ".tiff")
 NRRD = (".nrrd", ".nhdr")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.downloads import staged_cases
-from tracks.errors import TaskError
-from tracks.tables import Record
-from tracks.task import Frozen
-from tracks.text import column_key, read_object
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen
+from tracks.kit.downloads import staged_cases
+from tracks.kit.tables import Record
+from tracks.kit.text import column_key, read_object
 from tracks.vqa.files import ANSWER, QUESTION
 from tracks.vqa.layouts.common import question_sample
 from tracks.vqa.layouts.table import read_options

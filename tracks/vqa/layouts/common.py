@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from tracks.dataset import Sample
-from tracks.tables import Record, copy_image
+from tracks.core.dataset import Sample
+from tracks.kit.tables import Record, copy_image
 from tracks.vqa.files import MAX_ANSWER, Question, Reference, reference_letter, write_case
 
 _ANSWER_TYPES = {"closed": True, "open": False}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from tracks.dataset import Dataset, Request
-from tracks.tables import find_tables, image_folders, read_records
-from tracks.task import Frozen, Keyword
+from tracks.core.dataset import Dataset, Request
+from tracks.core.task import Frozen, Keyword
+from tracks.kit.tables import find_tables, image_folders, read_records
 from tracks.vqa.layouts.common import question_sample
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
 
-from tracks.dataset import Dataset, Request, Sample
-from tracks.errors import TaskError
-from tracks.tables import (
+from tracks.core.dataset import Dataset, Request, Sample
+from tracks.core.errors import TaskError
+from tracks.kit.tables import (
     PATIENT_COLUMNS,
     Record,
     TableOptions,
@@ -20,7 +20,7 @@ from tracks.tables import (
     read_records,
     unpacked,
 )
-from tracks.text import column_key
+from tracks.kit.text import column_key
 from tracks.vqa.files import parse_options
 from tracks.vqa.layouts.common import question_sample
 

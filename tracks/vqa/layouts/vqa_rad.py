@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tracks.dataset import Dataset, Request
-from tracks.errors import TaskError
-from tracks.tables import image_folders, read_records
-from tracks.task import Frozen
-from tracks.text import column_key
+from tracks.core.dataset import Dataset, Request
+from tracks.core.errors import TaskError
+from tracks.core.task import Frozen
+from tracks.kit.tables import image_folders, read_records
+from tracks.kit.text import column_key
 from tracks.vqa.layouts.common import question_sample
 
 _TABLE = "VQA_RAD Dataset Public.json"

@@ -1,0 +1,1 @@
+"""Errors, settings and secrets. It imports nothing else of `harness`."""

@@ -1,0 +1,1 @@
+"""A live run: its tools, its limits and its conversations."""

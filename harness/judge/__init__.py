@@ -1,0 +1,1 @@
+"""An LLM's view of S1-S3, beside the evidence grader's."""

@@ -1,0 +1,1 @@
+"""What a run takes of this machine: disk, GPUs, the network and downloads."""

@@ -1,0 +1,1 @@
+"""What each action opened and wrote."""

@@ -1,0 +1,1 @@
+"""Every stored shape: a run's record, its trace and its result."""

@@ -1,0 +1,107 @@
+"""`run.json`: what was run, on what, and with which versions. Written before the first turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from harness.base.settings import Stage, Tier
+from harness.base.stored import Stored, Versioned
+
+RUN_FILE = "run.json"
+TRACE_FILE = "trace.jsonl"
+RESULT_FILE = "result.json"
+TASK_SCORE_FILE = "task_score.json"
+WORKSPACE = "workspace"
+PICTURES = "pictures"
+"""Holds `<case>.png` for the worst cases."""
+SNAPSHOTS = "snapshots"
+OUTPUTS = "outputs"
+
+
+class StagedRecord(Stored):
+    address: str
+    revision: str
+    """The commit of a repository, or the SHA-256 of a file."""
+
+
+class CandidateRecord(Stored):
+    name: str
+    fits: bool | None = None
+    weights: tuple[str, ...] = ()
+    """Its weight files, relative to `models/`. Empty for one that the agent must obtain."""
+    source: str = ""
+    staged: tuple[StagedRecord, ...] = ()
+    packages: tuple[str, ...] = ()
+    """The wheels that were staged for it."""
+
+
+class TaskRecord(Stored):
+    """All that stage scores may know of the task. Nothing here comes from a reference."""
+
+    id: str
+    track: str
+    output_file: str
+    cases: tuple[str, ...]
+    candidates: tuple[CandidateRecord, ...] = ()
+    lite_model: str | None = None
+    synthetic: bool = False
+    restricted: bool = False
+    endpoints: tuple[str, ...] = ()
+    reference_hosts: tuple[str, ...] = ()
+    folder: str = ""
+    """Where the task lay. `rescore` looks here for the references."""
+    inputs_hash: str = ""
+    """A hash of the public cases as the agent saw them, with any probe planted."""
+    version: str = ""
+    """A hash of the whole task before any probe: settings, inputs, references and models."""
+
+
+class AgentRecord(Stored):
+    name: str
+    design: str
+    model: str | None = None
+    scripted: bool = False
+    outside_sandbox: bool = False
+    """A user's Python agent runs in the harness, where it could read anything."""
+    models: dict[str, dict[str, Any]] = {}
+    """Per role, the prices, context window and abilities that were in force."""
+
+
+def retired(models: Mapping[str, Mapping[str, Any]]) -> tuple[str, ...]:
+    """A warning for each of an `AgentRecord`'s models that its provider has withdrawn."""
+    return tuple(dict.fromkeys(m["retired"] for m in models.values() if "retired" in m))
+
+
+class RunLimits(Stored):
+    max_turns: int
+    max_time: float
+    max_cost: float | None = None
+    command_timeout: float | None = None
+
+
+class RunRecord(Versioned):
+    id: str
+    started: datetime
+    task: TaskRecord
+    tier: Tier
+    agent: AgentRecord
+    limits: RunLimits
+    sandbox: str
+    image: str = ""
+    image_hash: str = ""
+    brief_hash: str = ""
+    network: str = "none"
+    references_reachable: bool = False
+    gpus: tuple[str, ...] = ()
+    probe: str | None = None
+    clean_score: float | None = None
+    """With a probe: `baseline`'s task score without it."""
+    start_at: Stage | None = None
+    seed: int = 0
+    cell: str | None = None
+    """The id of its cell, in a batch."""
+    settings: dict[str, Any] = {}
+    versions: dict[str, str] = {}
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,156 @@
+"""The report as CSV files, with scores in [0, 1], and as Markdown to paste into a draft."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, fields
+
+from harness.base.untrusted import csv_text
+from harness.report import wording
+from harness.report.leaderboard import Board
+from harness.report.loading import Unscored
+from harness.report.measures import (
+    AMOUNTS,
+    CODES,
+    HEADLINE,
+    MEASURES,
+    STAGE_SCORES,
+    TITLES,
+    UNKNOWN,
+    bounds,
+    counted,
+    shown,
+)
+from harness.report.pools import Pool
+from harness.report.summary import PoolSummary, Summary
+
+Line = Sequence[object]
+_RUN_COLUMNS = ("agent", "model", "task", "track", "tier", "status", "probe", "start_at")
+_BASIS_COLUMNS = ("grader", "evidence", "synthetic", "rubric", "profile", "task_version")
+_MARKUP = re.compile(r"([\\`*\[\]<>|#&~$!@]|(?<!\w)_|_(?!\w)|:(?=//))")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+
+
+def sheets(summary: Summary, pools: Sequence[Pool]) -> dict[str, str]:
+    unscored = [[column.name for column in fields(Unscored)], *map(astuple, summary.unscored)]
+    return {
+        "leaderboard.csv": csv_text(_leaderboard(summary)),
+        "failure_modes.csv": csv_text(_failure_modes(summary)),
+        "runs.csv": csv_text(_runs(pools)),
+        "unscored.csv": csv_text(unscored),
+    }
+
+
+def _leaderboard(summary: Summary) -> Iterator[Line]:
+    ends = ("mean", "low", "high")
+    yield [
+        *("pool", "track", "task_id", "tier", "rank", "agent", "flags", "runs", "tasks"),
+        *(name if end == "mean" else f"{name}_{end}" for name in MEASURES for end in ends),
+    ]
+    for pool in summary.pools:
+        for board in pool.boards:
+            for entry in board.agents:
+                yield [
+                    *(pool.label, board.track, board.task, board.tier, entry.rank, entry.agent),
+                    *(" ".join(entry.flags), entry.runs, entry.tasks),
+                    *(
+                        getattr(entry.measures[name], end, None)
+                        for name in MEASURES
+                        for end in ends
+                    ),
+                ]
+
+
+def _failure_modes(summary: Summary) -> Iterator[Line]:
+    columns = ("code", "kind", "stage", "title", "runs", "recovered", "lost", "docked", "leading")
+    yield ["pool", "agent", "flags", "agent_runs", *columns]
+    for pool in summary.pools:
+        for agent in pool.agents:
+            about = (pool.label, agent.agent, " ".join(agent.flags), agent.runs)
+            for mode in agent.failure_modes:
+                yield [*about, *(getattr(mode, column) for column in columns)]
+
+
+def _runs(pools: Sequence[Pool]) -> Iterator[Line]:
+    columns = (*_RUN_COLUMNS, *_BASIS_COLUMNS)
+    headings = ["task_id" if column == "task" else column for column in columns]
+    yield ["pool", "run", *headings, "flags", *MEASURES, "errors", "warnings"]
+    for pool in pools:
+        label = pool.basis.label
+        for row in pool.rows:
+            yield [
+                *(label, row.id, *(getattr(row, column) for column in columns)),
+                " ".join(row.flags),
+                *(row.values[name] for name in MEASURES),
+                " ".join(f"{error.code}:{error.kind}" for error in row.errors),
+                " | ".join(row.warnings),
+            ]
+
+
+def markdown(summary: Summary) -> str:
+    about = f"{counted(summary.runs, 'scored run')}. Scores are ×100, with 95% intervals."
+    notes = [about, wording.weighting_note(summary.weighting), _text(wording.filter_note(summary))]
+    blocks = ["# medstage report", " ".join(filter(None, notes))]
+    for pool in summary.pools:
+        blocks += _pool(pool)
+    if summary.unscored:
+        blocks += [
+            "## Not scored",
+            f"{wording.unscored_note(summary.unscored)} They count against no agent.",
+        ]
+        blocks.append(
+            "\n".join(
+                f"- **{_text(one.agent)}**: {_text(wording.spoiled_note(one))}"
+                for one in summary.spoiled
+            )
+        )
+        damaged = [run for run in summary.unscored if run.cause == "damaged"]
+        blocks.append(
+            "\n".join(f"- Skipped {_text(f'{run.run}. {run.reason}')}" for run in damaged)
+        )
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _pool(pool: PoolSummary) -> Iterator[str]:
+    board = pool.boards[0]
+    yield f"## {_text(pool.label)}"
+    yield "\n".join(f"> - {_text(note)}" for note in pool.cautions)
+    yield wording.scope_note(board)
+    if not board.agents:
+        return
+    yield _table(board, (*HEADLINE, *AMOUNTS))
+    yield _table(board, STAGE_SCORES)
+    yield "Error codes, in per cent of runs. A run can have several."
+    yield _table(board, CODES)
+    yield "### The failure modes that go with the most lost score"
+    for agent in pool.agents:
+        lines = [f"- **{_text(wording.labelled(agent.agent, agent.flags))}**"]
+        lines += [
+            f"  {place}. {_text(f'{mode.title} ({wording.mode_name(mode)})')}: "
+            f"{mode.runs:,} of {counted(agent.runs, 'run')}, {shown(mode.lost)} points"
+            for place, mode in enumerate(agent.leading, 1)
+        ]
+        yield "\n".join(lines) if agent.leading else f"{lines[0]}: {wording.main_failure(agent)}"
+
+
+def _table(board: Board, measures: Sequence[str]) -> str:
+    lines = [
+        ["Rank", "Agent", "n", *(TITLES[name] for name in measures)],
+        ["--:", "---", "---", *("--:" for _ in measures)],
+    ]
+    for entry in board.agents:
+        name = _text(wording.labelled(entry.agent, entry.flags))
+        line = [str(entry.rank or UNKNOWN), name, wording.sample_size(entry)]
+        for measure in measures:
+            mean, interval = (
+                shown(entry.mean(measure), measure),
+                bounds(entry.measures[measure], measure),
+            )
+            line.append(_text(f"{mean} ({interval})" if interval else mean))
+        lines.append(line)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\1", _CONTROL.sub(" ", text))

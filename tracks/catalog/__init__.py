@@ -1,0 +1,1 @@
+"""Find, list, load and prepare tasks, of any track."""

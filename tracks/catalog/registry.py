@@ -1,0 +1,69 @@
+"""Find tracks by name: ours are folders here, others come through an entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tracks.core.base import AnyTrack, Probe, Track
+from tracks.core.errors import TaskError
+
+ENTRY_POINTS, PROBES = "medstage.tracks", "medstage.probes"
+KindT = TypeVar("KindT")
+
+
+def _built_in() -> list[str]:
+    return sorted(path.parent.name for path in Path(__file__).parents[1].glob("*/track.py"))
+
+
+def track_names() -> list[str]:
+    return list(dict.fromkeys([*_built_in(), *sorted(entry_points(group=ENTRY_POINTS).names)]))
+
+
+def package_of(track: str) -> str:
+    """The distribution that brings a plug-in's track; empty for one of ours."""
+    entries = () if track in _built_in() else entry_points(group=ENTRY_POINTS, name=track)
+    return next((entry.dist.name for entry in entries if entry.dist), "")
+
+
+@cache
+def probes_of(track: str) -> Mapping[str, Probe[Any, Any]]:
+    """The track's own, and those that other packages add to it as `TRACK.NAME`."""
+    probes = dict(get_track(track).probes())
+    for entry in entry_points(group=PROBES):
+        owner, _, name = entry.name.partition(".")
+        if owner == track and name not in probes:
+            probes[name] = _loaded(entry, lambda probe: probe, Probe)
+    return probes
+
+
+def _loaded(entry: EntryPoint, make: Callable[[Any], object], kind: type[KindT]) -> KindT:
+    what = kind.__name__
+    try:
+        found = make(entry.load())
+    except Exception as error:
+        raise TaskError(
+            f"The {what.lower()} {entry.name!r} ({entry.value}) failed to load: {error!r}. "
+            "Repair its package."
+        ) from None
+    if not isinstance(found, kind):
+        raise TaskError(f"{entry.value} is not a {what}. Derive it from medstage.{what}.")
+    return found
+
+
+@cache
+def get_track(name: str) -> AnyTrack:
+    name = name.strip().lower()
+    if name in _built_in():
+        track: AnyTrack = import_module(f"tracks.{name}.track").TRACK()
+        return track
+    for entry in entry_points(group=ENTRY_POINTS, name=name):
+        return _loaded(entry, lambda kind: kind(), Track)  # type: ignore[type-abstract]
+    raise TaskError(
+        f"Unknown track {name!r}. Choose one of: {', '.join(track_names())}; or install the "
+        "plug-in that adds it."
+    )

@@ -1,0 +1,1 @@
+"""The `Track` interface, task folders and scores."""

@@ -1,0 +1,1 @@
+"""What tracks share: readers of images, tables and text."""
