@@ -14,7 +14,6 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 from pathlib import Path
 
-import tracks.core.facts
 from benchmarks.tagger.corpus import Script
 from benchmarks.tagger.tasks import settings_for
 from harness.agents.base import Agent
@@ -22,16 +21,16 @@ from harness.base.errors import InfraError
 from harness.base.settings import AgentSettings, parse_settings
 from harness.episode.driving import Run
 from harness.observe import observer
+from harness.records import observation, paths
 from harness.records.events import ToolResult
 from harness.records.record import RESULT_FILE
 from harness.runs.preflight import get_ready
 from harness.runs.runner import carry_out
 from harness.stages.derive import ending_of, events_of
+from tracks.core import facts
 
 _THINKING_SECONDS = 10
 """A live run's background job got on while its model thought."""
-_OBSERVER = ("observer", "observation", "watching", "paths", "snapshots")
-"""The modules that decide what a trace records. The others only read it."""
 
 
 class Player(Agent):
@@ -102,8 +101,7 @@ def _play(script: Script, settings: dict[str, object], evidence: str, runs: Path
 def _fingerprint(script: Script, settings: dict[str, object]) -> str:
     played = [(action.tool, action.code) for action in script.actions]
     digest = hashlib.sha256(json.dumps([played, settings]).encode())
-    for path in sorted(Path(observer.__file__).parent.glob("*.py")):
-        if path.stem in _OBSERVER:
-            digest.update(path.read_bytes())
-    digest.update(Path(tracks.core.facts.__file__).read_bytes())
+    recording = sorted(Path(observer.__file__).parent.glob("*.py"))
+    for path in [*recording, *(Path(module.__file__) for module in (observation, paths, facts))]:
+        digest.update(path.read_bytes())
     return digest.hexdigest()[:10]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import base64
+import errno
 import hashlib
+import os
 import re
 import tempfile
 import unicodedata
@@ -14,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO, Any
 
 from tracks.core.errors import TaskError, load_extra
 from tracks.core.task import Frozen, is_hidden
@@ -22,7 +24,7 @@ from tracks.kit.downloads import same_split, split_name
 from tracks.kit.text import column_key, parse_json, read_table, read_text, shallow
 
 MAX_PARQUET_BYTES = 8 << 30
-"""Of one file, inflated. Embedded images are held in memory."""
+"""Of one file, inflated. Its embedded images pass through a temporary file."""
 PATIENT_COLUMNS = ("patient", "patient_id", "subject_id", "deid_patient_id", "video_id")
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _NOT_TABLES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
@@ -65,6 +67,23 @@ def unpacked(cell: Any) -> Any:
     return cell
 
 
+class Embedded:
+    """A file that a cell held. It waits in `spool`, so that a large table needs little memory."""
+
+    def __init__(self, content: bytes, spool: IO[bytes]) -> None:
+        self.digest = hashlib.sha256(content).hexdigest()
+        self._spool, self._start, self._size = spool, spool.tell(), len(content)
+        spool.write(content)
+        spool.flush()
+
+    def __bytes__(self) -> bytes:
+        return os.pread(self._spool.fileno(), self._size, self._start)
+
+
+Picture = str | bytes | Embedded
+"""A file's name, or its content."""
+
+
 @dataclass(frozen=True)
 class Record:
     """One row. Keys are the `column_key` of each heading."""
@@ -82,7 +101,7 @@ class Record:
             value = self.cells.get(column)
             if isinstance(value, bool):
                 return "yes" if value else "no"
-            if isinstance(value, list | dict | bytes):
+            if isinstance(value, list | dict | Embedded):
                 raise self.error(f"`{column}` must be one text or number")
             if value is not None and value == value and (text := str(value).strip()):  # not NaN
                 return text.encode(errors="replace").decode()
@@ -101,7 +120,7 @@ class Record:
             return text
         raise self.error(f"no `{'` or `'.join(columns)}`")
 
-    def images(self, column: str = "") -> list[str | bytes]:
+    def images(self, column: str = "") -> list[Picture]:
         """File names or embedded files, from `column` or from every column named like an image."""
         found = ((key, _IMAGE_COLUMN.fullmatch(key)) for key in self.cells)
         named = sorted((int(match[1] or -1), key) for key, match in found if match)
@@ -113,14 +132,14 @@ class Record:
                 return images
         raise self.error(f"no image in `{column or 'image'}`")
 
-    def _images(self, value: Any) -> Iterator[str | bytes]:
+    def _images(self, value: Any) -> Iterator[Picture]:
         value = unpacked(value)
         if isinstance(value, list):
             yield from (image for item in value for image in self._images(item))
         elif isinstance(value, dict):
             held = (value.get(key) for key in ("bytes", "path", "image_path", "file_name"))
             yield from self._images(next(filter(None, held), None))
-        elif isinstance(value, bytes):
+        elif isinstance(value, Embedded):
             yield value
         elif value is not None and (name := str(value).strip()):
             try:
@@ -273,16 +292,34 @@ def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if sum(group.total_byte_size for group in groups) > MAX_PARQUET_BYTES:
                 raise TaskError(f"{path} inflates to over {MAX_PARQUET_BYTES >> 30} GiB. Split it.")
-            rows = (row for batch in file.iter_batches(256) for row in batch.to_pylist())
+            batches = (
+                batch
+                for group in range(file.num_row_groups)  # or it reads ahead through the file
+                for batch in file.iter_batches(16, [group], use_threads=False)
+            )
+            spool = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its images)
+            rows = (_spooled(row, spool) for batch in batches for row in batch.to_pylist())
             yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (pyarrow.ArrowException, OSError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
         raise TaskError(
             f"{path} is not a whole Parquet file ({error}). Download it again; a Git clone needs "
             "`git lfs pull`."
         ) from None
 
 
-def image_identity(image: str | bytes) -> str:
+def _spooled(value: Any, spool: IO[bytes]) -> Any:
+    if isinstance(value, dict):
+        return {key: _spooled(item, spool) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_spooled(item, spool) for item in value]
+    return (Embedded(value, spool) if value else None) if isinstance(value, bytes) else value
+
+
+def image_identity(image: Picture) -> str:
+    if isinstance(image, Embedded):
+        return image.digest
     return image if isinstance(image, str) else hashlib.sha256(image).hexdigest()
 
 
@@ -294,7 +331,7 @@ def image_folders(source: Path, table: Path, given: str) -> list[Path]:
     return [near / name for near in dict.fromkeys((table.parent, root)) for name in _IMAGE_FOLDERS]
 
 
-def copy_image(record: Record, image: str | bytes, folders: Sequence[Path], dest: Path) -> None:
+def copy_image(record: Record, image: Picture, folders: Sequence[Path], dest: Path) -> None:
     """Save a row's image as `dest`, without its metadata."""
     from tracks.kit.images import copy_clean
 
@@ -302,7 +339,7 @@ def copy_image(record: Record, image: str | bytes, folders: Sequence[Path], dest
         copy_clean(_locate(record, image, folders), dest)
         return
     with tempfile.NamedTemporaryFile() as file:
-        file.write(image)
+        file.write(bytes(image))
         file.flush()
         try:
             copy_clean(Path(file.name), dest)

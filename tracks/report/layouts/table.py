@@ -12,6 +12,7 @@ from tracks.core.dataset import Dataset, Request, Sample
 from tracks.core.task import Keyword
 from tracks.kit.tables import (
     PATIENT_COLUMNS,
+    Picture,
     Record,
     TableOptions,
     copy_image,
@@ -39,7 +40,7 @@ class Options(TableOptions):
 class _Study:
     first: Record
     text: str
-    views: list[tuple[Record, str | bytes]]
+    views: list[tuple[Record, Picture]]
 
 
 def _write(study: _Study, folders: Sequence[Path], public: Path, private: Path) -> None:
@@ -56,8 +57,8 @@ def _text(record: Record, columns: Sequence[str]) -> str:
     raise record.error(f"no `{columns[0]}`; another column can be named with --set text_column=")
 
 
-def _with_suffix(image: str | bytes, suffix: str) -> str | bytes:
-    if isinstance(image, bytes) or not suffix:
+def _with_suffix(image: Picture, suffix: str) -> Picture:
+    if not isinstance(image, str) or not suffix:
         return image
     own = PurePosixPath(image).suffix  # the end of a name such as 1.2.840 is none
     return f"{image.removesuffix(own) if own[1:2].isalpha() else image}.{suffix.lstrip('.')}"

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tracks.core.dataset import Sample
-from tracks.kit.tables import Record, copy_image
+from tracks.kit.tables import Picture, Record, copy_image
 from tracks.vqa.files import MAX_ANSWER, Question, Reference, reference_letter, write_case
 
 _ANSWER_TYPES = {"closed": True, "open": False}
@@ -20,7 +20,7 @@ def question_sample(
     patient: str,
     test: bool | None,
     answer: str,
-    images: Sequence[str | bytes],
+    images: Sequence[Picture],
     folders: Sequence[Path],
     options: dict[str, str] | None = None,
 ) -> Sample:
@@ -42,7 +42,7 @@ def _write(
     record: Record,
     question: Question,
     reference: Reference,
-    images: Sequence[str | bytes],
+    images: Sequence[Picture],
     folders: Sequence[Path],
     public: Path,
     private: Path,
