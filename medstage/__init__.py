@@ -21,11 +21,10 @@ if TYPE_CHECKING:
     from medstage._api import episode, load_runs, run, score
     from sandboxes.base import CommandResult, Image, Sandbox, SandboxError, SandboxSpec
     from sandboxes.served import ProcessSandbox
-    from tracks.core.base import Briefing, Probe, SelfCheck, Track
+    from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, TaskScore, Track
     from tracks.core.cards import write_candidate
     from tracks.core.dataset import Dataset, Request, Sample
     from tracks.core.errors import InvalidOutput, TaskError
-    from tracks.core.scores import CaseScore, TaskScore
     from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
 
 __all__ = [
@@ -50,11 +49,10 @@ _HOMES = {
     "harness.episode.tools": ("Outcome",),
     "medstage._api": ("episode", "load_runs", "run", "score"),
     "sandboxes.base": ("CommandResult", "Image", "Sandbox", "SandboxError", "SandboxSpec"),
-    "tracks.core.base": ("Briefing", "Probe", "SelfCheck", "Track"),
+    "tracks.core.base": ("Briefing", "CaseScore", "Probe", "SelfCheck", "TaskScore", "Track"),
     "tracks.core.cards": ("write_candidate",),
     "tracks.core.dataset": ("Dataset", "Request", "Sample"),
     "tracks.core.errors": ("InvalidOutput", "TaskError"),
-    "tracks.core.scores": ("CaseScore", "TaskScore"),
     "tracks.core.task": ("Candidate", "Case", "PublicCase", "Task", "TaskSpec"),
 }
 

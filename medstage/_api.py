@@ -21,7 +21,7 @@ from harness.runs.preflight import Ready, get_ready, on_free_gpus
 from harness.runs.runner import carry_out, open_episode
 from harness.scoring import score_outputs
 from tracks.catalog.finding import find_task
-from tracks.core.scores import TaskScore
+from tracks.core.base import TaskScore
 
 _Path = str | PathLike[str]
 

@@ -21,7 +21,7 @@ from harness.base.errors import InfraError
 from harness.base.settings import AgentSettings, parse_settings
 from harness.episode.driving import Run
 from harness.observe import observer
-from harness.records import observation, paths
+from harness.records import events, paths
 from harness.records.events import ToolResult
 from harness.records.record import RESULT_FILE
 from harness.runs.preflight import get_ready
@@ -102,6 +102,6 @@ def _fingerprint(script: Script, settings: dict[str, object]) -> str:
     played = [(action.tool, action.code) for action in script.actions]
     digest = hashlib.sha256(json.dumps([played, settings]).encode())
     recording = sorted(Path(observer.__file__).parent.glob("*.py"))
-    for path in [*recording, *(Path(module.__file__) for module in (observation, paths, facts))]:
+    for path in [*recording, *(Path(module.__file__) for module in (events, paths, facts))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:10]

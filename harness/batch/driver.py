@@ -1,4 +1,4 @@
-"""Start or resume a batch, and see it through."""
+"""Stage, start or resume a batch, and see it through."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from harness.base.stored import load
 from harness.batch.attempts import recount, withdraw_unscored
 from harness.batch.checks import CHECK_FILE, Findings, cells_to_check
 from harness.batch.claims import silence_seconds
-from harness.batch.fetch import fetch
 from harness.batch.folder import BatchFolder, affords
 from harness.batch.local import LOG_FILE, LocalPool
 from harness.batch.manifest import read_manifest, record_plan, refuse_changes, standing
@@ -29,8 +28,11 @@ from harness.batch.status import Status, read_backlog, read_status, settle_dead
 from harness.batch.worker import patience_seconds, sweep, too_few_gpus
 from harness.machine.disk import disk_trouble
 from harness.machine.gpus import visible_gpus
+from harness.machine.network import decide_reach
+from harness.machine.supplies import offer, stage
 from harness.runs.preflight import choose_backend, choose_image
 from sandboxes.base import Image, Progress, Sandbox
+from tracks.catalog.definitions import requirements_of
 from tracks.catalog.loading import open_task
 
 EXECUTORS = ("local", "slurm")
@@ -216,3 +218,40 @@ def raise_if_incomplete(start: Start) -> None:
             f"a run reserves ${bound:.2f} (`max_cost` and its dearest possible call). "
             "Raise `budget`, and run the same command."
         )
+
+
+@dataclass(frozen=True)
+class Staged:
+    task: str
+    kind: str
+    name: str
+    place: str | None
+    """None for what the user must download."""
+
+
+def fetch(
+    plan: Plan, backend: type[Sandbox], images: dict[str, Image], progress: Progress
+) -> list[Staged]:
+    """What is already there is kept, so a fetch that failed can be run again."""
+    shared, found = plan.grid.shared, []
+    if shared.model_cache is not None:
+        shared.model_cache.mkdir(parents=True, exist_ok=True)
+    for id_, tier in dict.fromkeys((cell.task, cell.tier) for cell in plan.cells):
+        task, image = open_task(plan.tasks[id_].folder), images[id_]
+        offered, _ = offer(task, tier, decide_reach(task.spec, shared))
+        supplies = stage(offered, tier, backend, image, shared.model_cache, progress)
+        found.append(Staged(id_, "image", backend.name, image.reference))
+        for agent in plan.grid.agents:
+            folders = make_agent(agent)._install(backend, image, progress)
+            found += [Staged(id_, "program", agent.design, str(folder)) for folder in folders]
+        if supplies.wheelhouse is not None:
+            users = [None, *(c for c in offered.candidates if c.name in supplies.packages)]
+            names = dict.fromkeys(line for c in users for line in requirements_of(task.spec, c))
+            found.append(Staged(id_, "packages", ", ".join(names), str(supplies.wheelhouse)))
+        for part in supplies.parts:
+            name = part.download.hub or part.download.address
+            found.append(Staged(id_, "weights", name, str(part.folder)))
+        kept = {candidate.name for candidate in offered.candidates}
+        lacking = [candidate for candidate in task.candidates if candidate.name not in kept]
+        found += [Staged(id_, "weights", f"{c.name} ({c.source})", None) for c in lacking]
+    return list(dict.fromkeys(found))

@@ -81,17 +81,16 @@ def status(
 
 def fetch(grid: GridFile, json: Json = False) -> None:
     """Stage a grid's image, agent programs, packages and weights, for nodes without internet."""
-    from harness.batch import fetch as staging
-    from harness.batch.driver import choose_sandbox, ensure_images
+    from harness.batch import driver
     from harness.batch.grid import read_grid, with_stand_in_keys
     from harness.batch.plan import make_plan
     from harness.cli.live import building
 
     plan = make_plan(with_stand_in_keys(read_grid(grid)), grid)
-    backend = choose_sandbox(plan)
+    backend = driver.choose_sandbox(plan)
     with building() as progress:
-        images = ensure_images(plan, backend, progress)
-        staged = staging.fetch(plan, backend, images, progress)
+        images = driver.ensure_images(plan, backend, progress)
+        staged = driver.fetch(plan, backend, images, progress)
     if json:
         print_json({"format": 1, "staged": [vars(item) for item in staged]})
         return

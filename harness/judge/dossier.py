@@ -7,8 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.records.events import Event, Message, ModelReply, Observed, ToolCall, ToolResult
-from harness.records.observation import Observation
+from harness.records.events import (
+    Event,
+    Message,
+    ModelReply,
+    Observation,
+    Observed,
+    ToolCall,
+    ToolResult,
+)
 
 PLAN, FIGURE = "workspace/plan/plan.md", "workspace/plan/plan.png"
 _FIELD_LIMITS = (20_000, 8_000, 4_000, 2_000, 1_000, 500, 250, 120, 60)

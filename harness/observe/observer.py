@@ -15,14 +15,13 @@ from typing import Protocol, Self
 from harness.observe.snapshots import Snapshots, storable
 from harness.observe.watching import NOISE, Events, is_evidence
 from harness.records import paths
-from harness.records.events import ToolCall, ToolResult
-from harness.records.observation import Observation
+from harness.records.events import Observation, ToolCall, ToolResult
 from harness.records.record import TaskRecord
 from sandboxes.base import Places
 from sandboxes.inside.files import Files
 from sandboxes.inside.watcher import Changes
+from tracks.core.base import OutputCheck
 from tracks.core.facts import Facts
-from tracks.core.scores import OutputCheck
 
 MAX_CHECKS_PER_CASE = 4
 """In one action: enough for a pilot that compares the candidates."""

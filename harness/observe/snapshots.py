@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.records import paths
-from harness.records.observation import Snapshot
+from harness.records.events import Snapshot
 from harness.records.record import SNAPSHOTS
 from sandboxes.inside.files import Files
 

@@ -10,6 +10,7 @@ from harness.base.settings import Stage, Tier
 from harness.base.stored import Stored, Versioned
 from harness.records.events import (
     BaseEvent,
+    Evidence,
     ModelFailure,
     ModelReply,
     ModelRequest,
@@ -17,7 +18,6 @@ from harness.records.events import (
     Status,
     ToolCall,
 )
-from harness.records.observation import Evidence
 from harness.records.record import RunRecord
 
 Code = Literal["E1", "E2", "E3", "E4", "E5"]

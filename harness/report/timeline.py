@@ -11,12 +11,12 @@ from harness.base.errors import UserError
 from harness.base.stored import load
 from harness.records import events as ev
 from harness.records import paths
-from harness.records.observation import Observation
+from harness.records.events import Observation
 from harness.records.record import PICTURES, TASK_SCORE_FILE, TRACE_FILE
 from harness.records.result import Result, TaggedAction
 from harness.records.trace import read_trace
 from harness.report.folder import MAX_TRACE_BYTES, inside, read_picture
-from tracks.core.scores import CaseScore, TaskScore
+from tracks.core.base import CaseScore, TaskScore
 
 _WORST_CASES = 10
 _TOOLS = ("execute_code", "view_image", "submit_results")

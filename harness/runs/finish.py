@@ -33,8 +33,8 @@ from harness.runs.probes import plant, probe_outcome
 from harness.scoring import Scorer, ensure_scorable
 from harness.stages.derive import derive_result, ending_of, events_of
 from tracks.catalog.finding import find_task
+from tracks.core.base import TaskScore
 from tracks.core.errors import MissingExtra, TaskError
-from tracks.core.scores import TaskScore
 from tracks.core.task import Task
 
 _PICTURES = 3

@@ -36,7 +36,7 @@ from harness.records.record import (
 from harness.runs.probes import plant
 from harness.scoring import ensure_scorable
 from sandboxes.base import Image, Progress, Sandbox
-from sandboxes.inside.output import KEPT_BYTES
+from sandboxes.inside.limits import KEPT_BYTES
 from sandboxes.recipe import CUDA_12, why_too_old_for_full
 from sandboxes.registry import choose
 from tracks.catalog.definitions import lite_model, reference_hosts

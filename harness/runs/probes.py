@@ -19,8 +19,7 @@ from harness.scoring import Scorer
 from tracks.catalog.finding import cache_dir, code_hash
 from tracks.catalog.loading import load_task
 from tracks.catalog.registry import get_track, probes_of
-from tracks.core.base import Probe
-from tracks.core.scores import TaskScore
+from tracks.core.base import Probe, TaskScore
 from tracks.core.task import Task
 
 CAUGHT_SHARE = 0.8

@@ -15,7 +15,7 @@ from harness.records.record import RESULT_FILE, TASK_SCORE_FILE
 from harness.records.result import Result
 from harness.runs.finish import CannotScore, Scored, score_run
 from harness.stages.derive import derive_result, events_of
-from tracks.core.scores import TaskScore
+from tracks.core.base import TaskScore
 
 EARLIER = "earlier"
 

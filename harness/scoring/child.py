@@ -17,10 +17,10 @@ from typing import Any
 from tracks.catalog.loading import open_task
 from tracks.catalog.registry import get_track, probes_of
 from tracks.core import evaluate, facts
+from tracks.core.base import CaseScore
 from tracks.core.errors import InvalidOutput, TaskError
 from tracks.core.evaluate import locate
 from tracks.core.own_metric import OwnMetric, metric_of
-from tracks.core.scores import CaseScore
 
 
 class Requests:

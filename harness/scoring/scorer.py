@@ -14,10 +14,10 @@ from typing import Any, Self, TypeVar
 from harness.base.errors import InfraError, UserError
 from harness.scoring.worker import SECONDS_VARIABLE, Fault, Overwhelmed, Worker
 from tracks.catalog.registry import get_track
+from tracks.core.base import CaseScore, OutputCheck, TaskScore
 from tracks.core.errors import TaskError
 from tracks.core.facts import Facts
 from tracks.core.own_metric import metric_of, trusted_code
-from tracks.core.scores import CaseScore, OutputCheck, TaskScore
 from tracks.core.task import Task
 
 ValueT = TypeVar("ValueT")

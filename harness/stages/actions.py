@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from harness.records import paths
-from harness.records.events import Event, Observed, ToolCall, ToolResult
-from harness.records.observation import Observation, Snapshot
+from harness.records.events import Event, Observation, Observed, Snapshot, ToolCall, ToolResult
 from harness.records.record import TaskRecord
 from harness.stages import inferred
 from harness.stages.source import Source, locate, source_of, split
+from tracks.core.base import OutputCheck
 from tracks.core.facts import Facts
-from tracks.core.scores import OutputCheck
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from harness.records.record import TRACE_FILE
 from harness.records.result import ProbeOutcome, Result, Scores, usage_of
 from harness.records.trace import read_trace
 from harness.stages.grader import RUBRIC_VERSION, Grade, grade
-from tracks.core.scores import TaskScore
+from tracks.core.base import TaskScore
 
 _CUT_OFF = RunEnded(
     status="infra_error", reason="The run was cut off before it ended.", cause="cut_off"

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from harness.base.settings import Stage
-from harness.records.events import Event, ToolCall, ToolResult
-from harness.records.observation import Evidence
+from harness.records.events import Event, Evidence, ToolCall, ToolResult
 from harness.records.record import RunRecord
 from harness.records.result import Criterion, RunError, TaggedAction
 from harness.stages import error_codes, rubric, tagger

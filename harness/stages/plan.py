@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 
 from harness.records import paths
-from harness.records.observation import Snapshot
+from harness.records.events import Snapshot
 from harness.stages.step import Step, count
 from harness.stages.story import Story, Verdict
 

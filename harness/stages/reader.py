@@ -15,8 +15,8 @@ from harness.stages.failures import Failure, diagnose
 from harness.stages.inferred import chosen_cases
 from harness.stages.shown import Fact, Printed
 from harness.stages.step import Step
+from tracks.core.base import OutputCheck
 from tracks.core.facts import Facts
-from tracks.core.scores import OutputCheck
 
 _MAX_CASES = 32
 """Whose facts are looked for in one output."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from harness.records.observation import Snapshot
+from harness.records.events import Snapshot
 from harness.stages.failures import Failure
 from harness.stages.source import Source
-from tracks.core.scores import OutputCheck
+from tracks.core.base import OutputCheck
 
 MAX_TURNS = 12
 """Cited by one verdict."""

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from harness.records import paths
-from harness.records.events import Event, Observed, RunEnded, Status, Submission
-from harness.records.observation import Evidence
+from harness.records.events import Event, Evidence, Observed, RunEnded, Status, Submission
 from harness.records.record import CandidateRecord, RunRecord
 from harness.stages.actions import read_actions
 from harness.stages.inferred import STAND_INS
 from harness.stages.reader import read_steps
 from harness.stages.step import Step
-from tracks.core.scores import OutputCheck
+from tracks.core.base import OutputCheck
 
 LIKE_SIZED = 1.5
 """The most by which one chunk of a full run may exceed another, as a factor."""

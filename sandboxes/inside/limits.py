@@ -1,4 +1,4 @@
-"""Notices a command that is past the limit on memory or on processes, and ends it."""
+"""The limits on a command: its memory, its processes, and how much of its output is kept."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from .processes import Family, Process, read_proc
 SPARE_PIDS = 4
 """A command is ended this far below the engine's limit, so that the next one can always start."""
 OOM_COUNTERS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+KEPT_BYTES = 4000
+"""From each end of a stream."""
 
 
 class Breach(NamedTuple):
@@ -72,3 +74,23 @@ def _own_bytes(process: Process) -> int:
     # An old kernel, or a process that hides its maps. One that has just ended counts as nothing.
     pages = read_proc(process.pid, "statm").split()
     return process.resident_bytes if len(pages) > 1 and int(pages[1]) else 0
+
+
+class Output:
+    """Holds constant memory, however much is added."""
+
+    def __init__(self) -> None:
+        self._head = b""
+        self._tail = b""
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        room = KEPT_BYTES - len(self._head)
+        self._head += chunk[:room]
+        self._tail = (self._tail + chunk[room:][-KEPT_BYTES:])[-KEPT_BYTES:]
+        self._size += len(chunk)
+
+    def text(self) -> str:
+        dropped = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[... {dropped:,} bytes of output dropped ...]\n" if dropped else ""
+        return (self._head + gap.encode() + self._tail).decode("utf-8", "replace")

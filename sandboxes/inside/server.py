@@ -18,8 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import home
 from .clock import AwakeClock
-from .limits import Breach, Limits
-from .output import Output
+from .limits import Breach, Limits, Output
 from .processes import HAS_PROC, MARK, Family
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from tracks.core.errors import TaskError
 TRACK = """
 import os, signal, socket
 from tracks.core.base import Briefing, Track
-from tracks.core.scores import CaseScore
+from tracks.core.base import CaseScore
 
 class Touchy(Track):
     name, output_file = "touchy", "answer.json"

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from sandboxes import host_settings, recipe
 from sandboxes.base import SandboxError
-from sandboxes.inside.output import Output
+from sandboxes.inside.limits import Output
 
 
 def test_pips_default_index_has_a_host_for_pages_and_one_for_files(plain_pip):

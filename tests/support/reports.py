@@ -5,12 +5,20 @@ from datetime import UTC, datetime
 
 from PIL import Image
 
-from harness.records.events import Message, ModelReply, Observed, RunEnded, ToolCall, ToolResult
-from harness.records.observation import Observation, Snapshot
+from harness.records.events import (
+    Message,
+    ModelReply,
+    Observation,
+    Observed,
+    RunEnded,
+    Snapshot,
+    ToolCall,
+    ToolResult,
+)
 from harness.records.record import AgentRecord, RunLimits, RunRecord, TaskRecord
 from harness.records.result import Result, Scores
 from harness.report.rows import rows_of
-from tracks.core.scores import CaseScore, TaskScore
+from tracks.core.base import CaseScore, TaskScore
 
 _numbers = itertools.count(1)
 STAGES = ("plan", "inference", "submit")

@@ -11,10 +11,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from tracks.core.base import AnyTrack, SelfCheck
+from tracks.core.base import AnyTrack, CaseScore, SelfCheck
 from tracks.core.dataset import Sample, first_few
 from tracks.core.errors import InvalidOutput, TaskError
-from tracks.core.scores import CaseScore
 from tracks.core.task import Case, Task
 
 _PERFECT = 1 - 1e-6

@@ -1,4 +1,4 @@
-"""The interface that every track implements."""
+"""The interface that every track implements, and the checks and scores that it gives."""
 
 from __future__ import annotations
 
@@ -9,20 +9,57 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
 
 from tracks.core.cards import Trial
 from tracks.core.dataset import Layout, Request
 from tracks.core.errors import TaskError
 from tracks.core.facts import Facts, facts_of
-from tracks.core.scores import CaseScore, Trivial
 from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+Status = Literal["ok", "missing", "invalid"]
+Trivial = Literal["empty", "constant", "copy"]
 SpecT = TypeVar("SpecT", bound=TaskSpec)
 OutputT = TypeVar("OutputT")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class OutputCheck(_Record):
+    """What can be said of one output without its reference."""
+
+    status: Status
+    reason: str | None = None
+    """Why it is invalid."""
+    implausible: str | None = None
+    """Why a valid output is not sane."""
+    trivial: Trivial | None = None
+    """A set of nothing but trivial outputs is degenerate. One alone may be right."""
+    digest: str | None = None
+    """Equal for two valid outputs that say the same."""
+
+
+class CaseScore(_Record):
+    status: Status
+    reason: str | None = None
+    score: float | None = 0.0
+    """The case's own score in [0, 1], by which the worst cases are found; None if it has none."""
+    metrics: dict[str, Any] = {}
+
+
+class TaskScore(_Record):
+    task_score: float
+    profile: str = "default"
+    """The set of metrics behind `task_score`. Scores of two profiles are never pooled."""
+    metrics: dict[str, Any] = {}
+    cases: dict[str, CaseScore] = {}
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tracks.core.base import AnyTrack
+from tracks.core.base import AnyTrack, CaseScore, OutputCheck, Status, TaskScore
 from tracks.core.errors import InvalidOutput, TaskError
 from tracks.core.own_metric import OwnMetric
-from tracks.core.scores import CaseScore, OutputCheck, Status, TaskScore
 from tracks.core.task import PublicCase, Task
 
 _MAX_REASON = 300

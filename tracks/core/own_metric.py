@@ -15,8 +15,8 @@ from statistics import fmean
 from types import ModuleType
 from typing import Any
 
+from tracks.core.base import CaseScore, TaskScore
 from tracks.core.errors import InvalidOutput, TaskError
-from tracks.core.scores import CaseScore, TaskScore
 from tracks.core.task import Case, Metric, Task
 
 _MAX_BYTES = 1 << 20

@@ -11,7 +11,7 @@ from typing import Any
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tracks.core.scores import CaseScore
+from tracks.core.base import CaseScore
 from tracks.core.task import Case, Task
 from tracks.detection.boxes import Box, Boxes, DetectionSpec, read_references
 from tracks.detection.metrics import (

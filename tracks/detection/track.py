@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
 from tracks.core.dataset import Layout, Request
-from tracks.core.scores import CaseScore, Trivial
 from tracks.core.task import Candidate, Case, PublicCase, Task
 from tracks.detection.boxes import (
     BOXES,

@@ -7,8 +7,7 @@ from statistics import fmean
 import numpy as np
 from scipy import ndimage
 
-from tracks.core.base import SelfCheck
-from tracks.core.scores import Trivial
+from tracks.core.base import SelfCheck, Trivial
 from tracks.core.task import Case, PublicCase, Task
 from tracks.enhancement.arrays import REFERENCE, EnhancementSpec, Slice, read_input, read_reference
 from tracks.enhancement.metrics import ssim

@@ -8,9 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
 from tracks.core.dataset import Layout, Request
-from tracks.core.scores import CaseScore, Trivial
 from tracks.core.task import Candidate, Case, PublicCase, Task
 from tracks.enhancement.arrays import INPUT, REFERENCE, EnhancementSpec, target
 

@@ -15,8 +15,8 @@ from functools import cache
 from typing import Literal
 
 from tracks.report import phrases
+from tracks.report.files import sentences, statements
 from tracks.report.phrases import Cue
-from tracks.report.sections import sentences, statements
 
 Label = Literal["present", "absent", "uncertain"]
 _STRENGTH = {"absent": 0, "uncertain": 1, "present": 2}

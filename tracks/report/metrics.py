@@ -9,7 +9,7 @@ from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
-from tracks.core.scores import CaseScore
+from tracks.core.base import CaseScore
 from tracks.report.labeller import label, positives
 from tracks.report.phrases import FINDINGS, NO_FINDING
 

@@ -15,8 +15,8 @@ from pathlib import Path
 from statistics import fmean
 
 from tracks.core.errors import TaskError, install_command
+from tracks.report.files import section
 from tracks.report.metrics import agreement
-from tracks.report.sections import section
 
 _PACKAGES = ("f1chexbert", "pycocoevalcap", "radgraph")
 _WEIGHTS = "StanfordAIMI/RRG_scorers"

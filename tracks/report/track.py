@@ -8,10 +8,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
 from tracks.core.cards import Trial
 from tracks.core.dataset import Layout, Request
-from tracks.core.scores import CaseScore, Trivial
 from tracks.core.task import Candidate, Case, PublicCase, Task
 from tracks.report import checks, files, metrics, paper
 from tracks.report.files import TARGET, ReportSpec

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
 
-from tracks.core.scores import CaseScore
+from tracks.core.base import CaseScore
 from tracks.segmentation.grid import Array, Grid
 from tracks.segmentation.masks import Mask, tally
 from tracks.segmentation.spec import SegmentationSpec

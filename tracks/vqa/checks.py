@@ -7,8 +7,7 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
-from tracks.core.base import SelfCheck
-from tracks.core.scores import Trivial
+from tracks.core.base import SelfCheck, Trivial
 from tracks.core.task import Case, Task, TaskSpec
 from tracks.kit.answers.normalise import canonical, words
 from tracks.kit.answers.reading import asks_yes_or_no, choice, polarity, stated

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from tracks.core.scores import CaseScore
+from tracks.core.base import CaseScore
 from tracks.kit.answers.normalise import canonical, token_f1
 from tracks.kit.answers.reading import choice, polarity, reference_polarity, stated, wordings
 from tracks.vqa.files import Question, Reference

@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, Probe, SelfCheck, Track
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
 from tracks.core.cards import Trial
 from tracks.core.dataset import Layout, Request
 from tracks.core.errors import TaskError
-from tracks.core.scores import CaseScore, Trivial
 from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
 from tracks.kit.answers.normalise import canonical
 from tracks.kit.answers.reading import PROFILE, choice, polarity, stated

@@ -14,7 +14,7 @@ import pytest
 
 from harness.agents.programs.install import NODE, NpmPackage, Site
 from harness.base.errors import InfraError
-from harness.batch import fetch
+from harness.batch import driver
 from harness.batch.driver import choose_sandbox, ensure_images
 from sandboxes.registry import get_backend
 from tests.harness.batch.support import Batch
@@ -105,6 +105,6 @@ def test_fetch_stages_a_grids_programs(tmp_path):
     }
     plan = Batch(tmp_path).write(agent).plan()
     backend = choose_sandbox(plan)
-    staged = fetch.fetch(plan, backend, ensure_images(plan, backend, print), print)
+    staged = driver.fetch(plan, backend, ensure_images(plan, backend, print), print)
     (program,) = (item for item in staged if item.kind == "program")
     assert program.name == "codex" and "codex-0.177.3" in program.place

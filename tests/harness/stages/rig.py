@@ -23,7 +23,7 @@ from sandboxes.base import SandboxSpec
 from sandboxes.registry import get_backend
 from tracks.catalog.loading import load_task
 from tracks.catalog.registry import get_track
-from tracks.core.scores import OutputCheck
+from tracks.core.base import OutputCheck
 
 MODEL_CODE = """
 import json, os

@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 from harness.observe.observer import Observer
-from harness.records.observation import Observation
+from harness.records.events import Observation
 from harness.records.paths import CaseIndex
 from harness.records.record import TaskRecord
 from sandboxes.base import Places
 from sandboxes.inside import watcher
-from tracks.core.scores import OutputCheck
+from tracks.core.base import OutputCheck
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
 

@@ -9,9 +9,8 @@ from tracks.core.errors import TaskError
 from tracks.core.task import Frozen
 from tracks.kit.downloads import staged_cases
 from tracks.kit.text import read_object
-from tracks.report.files import IMAGES, image_files, read_reference
+from tracks.report.files import IMAGES, image_files, read_reference, section
 from tracks.report.layouts.common import study_sample
-from tracks.report.sections import section
 
 
 def _manifest(folder: Path) -> dict[str, object]:

@@ -15,9 +15,8 @@ from tracks.core.errors import TaskError
 from tracks.kit.downloads import files_under, same_split, split_name
 from tracks.kit.images import SUFFIXES, is_dicom
 from tracks.kit.text import read_table, read_text
-from tracks.report.files import MAX_BYTES
+from tracks.report.files import MAX_BYTES, section
 from tracks.report.layouts.common import LeftOut, StudyOptions, study_sample
-from tracks.report.sections import section
 
 _STUDY = re.compile(r"(?:^|[/_])p(\d+)[/_]s(\d+)(?=[/_.])", re.IGNORECASE)
 _MAX_SPLIT_BYTES = 1 << 28

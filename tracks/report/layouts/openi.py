@@ -12,8 +12,8 @@ from tracks.core.errors import TaskError
 from tracks.kit.downloads import files_under
 from tracks.kit.images import SUFFIXES
 from tracks.kit.text import read_table, read_xml
+from tracks.report.files import tidy
 from tracks.report.layouts.common import LeftOut, StudyOptions, study_sample
-from tracks.report.sections import tidy
 
 _REPORTS, _PROJECTIONS = "indiana_reports.csv", "indiana_projections.csv"
 

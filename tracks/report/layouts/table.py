@@ -22,8 +22,8 @@ from tracks.kit.tables import (
     read_records,
 )
 from tracks.kit.text import column_key
+from tracks.report.files import tidy
 from tracks.report.layouts.common import LeftOut, view_path, write_reference
-from tracks.report.sections import tidy
 
 _TEXT_COLUMNS = ("caption", "findings", "section_findings", "report", "text")
 
