@@ -19,7 +19,7 @@ from harness.records.result import Code
 ROOT = Path(__file__).parent
 SPLITS = {
     name: ROOT / name.replace("-", "_")
-    for name in ("tuning", "held-out", "independent", "live-read", "live-unread")
+    for name in ("tuning", "held-out", "independent", "live-read", "live-unread", "live-fresh")
 }
 SEED = 4
 _ACTION = re.compile(r"^::: (\w+) (\w+)(!?)\s", re.MULTILINE)

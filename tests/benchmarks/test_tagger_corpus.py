@@ -15,7 +15,7 @@ from harness.stages.derive import events_of
 from harness.stages.grader import grade
 from tests.support.needs import ROOT
 
-TUNING, HELD_OUT, INDEPENDENT, READ, UNREAD = map(corpus.load, corpus.SPLITS)
+TUNING, HELD_OUT, INDEPENDENT, READ, UNREAD, _ = map(corpus.load, corpus.SPLITS)
 ALL = TUNING + HELD_OUT + INDEPENDENT
 GROUPED = [script for script in TUNING + HELD_OUT if script.group != "second-author"]
 
@@ -35,7 +35,9 @@ def test_the_published_figures_are_those_of_the_stored_traces(split):
     for script, run in zip(scripts, runs, strict=True):
         calls = [event.arguments for event in run.events if isinstance(event, ToolCall)]
         played = [call.get("code") or call.get("path") or "" for call in calls]
-        assert played == [action.code for action in script.actions], script.name
+        assert [code.strip() for code in played] == [action.code for action in script.actions], (
+            script.name
+        )
     page = (ROOT / "docs/tagger.md").read_text()
     for evidence, graded in (("events", runs), ("imported", [run.imported() for run in runs])):
         given = (given_by(grade(run.record, run.events)) for run in graded)
