@@ -15,7 +15,7 @@ export TRACK TIER TASK MODEL API_BASE AGENT SANDBOX GRID RUNS
 # A variable that only happens to be in the environment, as AGENT often is, is not a setting.
 option = $(if $(filter command line,$(origin $(1))),$(if $(value $(1)),$(2) "$$$(1)"))
 
-.PHONY: help run batch report test test-llm test-gpu lint bench bench-tagger lock
+.PHONY: help run batch report test test-quick test-llm test-gpu lint bench bench-tagger lock
 help: ## List the targets
 	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
 
@@ -32,6 +32,18 @@ report: .venv/.core ## The failure report: [RUNS= ARGS=]
 
 test: .venv/.dev ## The tests; those that lack an engine or sample data skip
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+# Those that need no engine, no download and no fitted demo.
+QUICK := tests/harness/stages tests/harness/batch/test_{claims,grid}.py \
+	tests/harness/agents/test_{own_agent,translate}.py \
+	tests/harness/models/test_{checks,client,history}.py \
+	tests/harness/report/test_{build,compare,leaderboard,loading,profiles,statistics}.py \
+	tests/harness/test_{network,paper_tasks,scoring,staging,trace}.py tests/medstage/test_api.py \
+	tests/sandboxes/test_proxy.py tests/test_format1.py \
+	tests/tracks/test_{answers,facts,images,loading,split,tables,text}.py \
+	tests/tracks/{detection,vqa}/test_scoring.py tests/tracks/segmentation/test_{contours,masks}.py
+test-quick: .venv/.dev ## The tests of the rules, within two minutes; needs no engine
+	bash -c '$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(QUICK) $(ARGS)'
 
 test-llm: .venv/.dev ## Each agent design against a real small model, which it downloads
 	$(BIN)/pytest -m llm tests/llm -s $(ARGS)
