@@ -24,18 +24,24 @@ _REASONING = ("thinking_blocks", "reasoning_details", "reasoning_content", _LITE
 _CACHE_MARK = {"type": "ephemeral"}
 
 
-def as_received(message: ChatMessage, body: Mapping[str, Any]) -> ChatMessage:
+def as_received(message: ChatMessage, body: Mapping[str, Any], profile: Profile) -> ChatMessage:
     """`message`, which litellm made of the provider's reply `body`, with what it left out."""
     if body.get("choices"):
         given = body["choices"][0].get("message") or {}
         kept = {key: value for key, value in message.items() if key not in _AS_RECEIVED}
         return kept | {key: given[key] for key in _AS_RECEIVED if given.get(key)}
+    if not _writes_blocks(profile):
+        return message
     output = body.get("output")
     holder = output.get("message", {}) if isinstance(output, dict) else body  # Bedrock nests it
     content = holder.get("content")
     blocks = list(_blocks(content)) if isinstance(content, list) else []
     usual = _USUAL_ORDER.fullmatch("".join(f"{kind} " for kind, _ in blocks))
     return message if usual else message | {_BLOCKS: blocks}
+
+
+def _writes_blocks(profile: Profile) -> bool:
+    return profile.is_claude or profile.provider in ("anthropic", "bedrock")
 
 
 def _blocks(content: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
@@ -59,7 +65,8 @@ def sendable(messages: Sequence[ChatMessage], profile: Profile) -> list[ChatMess
     if profile.provider == "bedrock" and not profile.name.startswith("invoke/"):
         # For Converse, litellm sorts even joined messages. A moved thought would be refused.
         sent = [without_reasoning(m) if _BLOCKS in m else m for m in sent]
-    sent = [part for message in sent for part in _in_order(message)]
+    if _writes_blocks(profile):
+        sent = [part for message in sent for part in _in_order(message)]
     if profile.needs_reasoning_field:
         sent = list(map(_with_reasoning_field, sent))
     if profile.provider == "mistral":

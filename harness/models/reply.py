@@ -66,7 +66,7 @@ def read_reply(
         cost_usd=None if cost is None else round(cost, 12),
         seconds=round(seconds, 3),
     )
-    return Reply(text, calls, event, as_received(message, body))
+    return Reply(text, calls, event, as_received(message, body, profile))
 
 
 def _cost(
