@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+JudgeAddress = Annotated[str | None, typer.Option(metavar="URL", help="The judge's address.")]
+JudgeSettings = Annotated[
+    list[str] | None, typer.Option("--judge-set", metavar="KEY=VALUE", help="Such as vision=true.")
+]
 TrustCode = Annotated[
     list[str] | None,
     typer.Option(metavar="HASH", help="Let the task's own metric run, if it has this hash."),

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from harness.cli.common import Json, TrustCode, key_values, out, print_json, say
+from harness.cli.common import (
+    Json,
+    JudgeAddress,
+    JudgeSettings,
+    TrustCode,
+    key_values,
+    out,
+    print_json,
+    say,
+)
 
 if TYPE_CHECKING:
     from harness.base.settings import RunSettings
@@ -79,12 +88,8 @@ def run(
     judge: Annotated[
         str | None, Option(metavar="MODEL", help="Add an LLM's grading of S1-S3.")
     ] = None,
-    judge_api_base: Annotated[
-        str | None, Option(metavar="URL", help="The judge's address.")
-    ] = None,
-    judge_setting: Annotated[
-        list[str] | None, Option("--judge-set", metavar="KEY=VALUE", help="Such as vision=true.")
-    ] = None,
+    judge_api_base: JudgeAddress = None,
+    judge_setting: JudgeSettings = None,
     probe: Annotated[str | None, Option(help="Plant this fault in the task.")] = None,
     start_at: Annotated[
         str | None, Option(metavar="STAGE", help="Let baseline do the earlier stages.")

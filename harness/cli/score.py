@@ -5,7 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from harness.cli.common import Json, TrustCode, key_values, out, print_json, printable, say
+from harness.cli.common import (
+    Json,
+    JudgeAddress,
+    JudgeSettings,
+    TrustCode,
+    key_values,
+    out,
+    print_json,
+    printable,
+    say,
+)
 
 _FAULTS_SHOWN = 10
 
@@ -51,12 +61,8 @@ def score(
 def rescore(
     runs: Annotated[Path, Argument(help="A run folder, or a folder of runs.")],
     judge: Annotated[str | None, Option(metavar="MODEL", help="Add an LLM's grading.")] = None,
-    judge_api_base: Annotated[
-        str | None, Option(metavar="URL", help="The judge's address.")
-    ] = None,
-    judge_setting: Annotated[
-        list[str] | None, Option("--judge-set", metavar="KEY=VALUE", help="Such as vision=true.")
-    ] = None,
+    judge_api_base: JudgeAddress = None,
+    judge_setting: JudgeSettings = None,
     trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
