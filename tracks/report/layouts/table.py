@@ -10,15 +10,13 @@ from typing import Annotated, Literal
 
 from tracks.core.dataset import Dataset, Request, Sample
 from tracks.core.task import Keyword
+from tracks.kit.table_images import copy_image, image_folders, image_identity
 from tracks.kit.tables import (
     PATIENT_COLUMNS,
     Picture,
     Record,
     TableOptions,
-    copy_image,
     find_tables,
-    image_folders,
-    image_identity,
     read_records,
 )
 from tracks.kit.text import column_key

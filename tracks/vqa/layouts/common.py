@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from tracks.core.dataset import Sample
-from tracks.kit.tables import Picture, Record, copy_image
+from tracks.kit.table_images import copy_image
+from tracks.kit.tables import Picture, Record
 from tracks.vqa.files import MAX_ANSWER, Question, Reference, reference_letter, write_case
 
 _ANSWER_TYPES = {"closed": True, "open": False}

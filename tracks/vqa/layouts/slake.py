@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from tracks.core.dataset import Dataset, Request
 from tracks.core.task import Frozen, Keyword
-from tracks.kit.tables import find_tables, image_folders, read_records
+from tracks.kit.table_images import image_folders
+from tracks.kit.tables import find_tables, read_records
 from tracks.vqa.layouts.common import question_sample
 
 

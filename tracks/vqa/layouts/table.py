@@ -10,13 +10,12 @@ from typing import Any
 
 from tracks.core.dataset import Dataset, Request, Sample
 from tracks.core.errors import TaskError
+from tracks.kit.table_images import image_folders, image_identity
 from tracks.kit.tables import (
     PATIENT_COLUMNS,
     Record,
     TableOptions,
     find_tables,
-    image_folders,
-    image_identity,
     read_records,
     unpacked,
 )

@@ -7,7 +7,8 @@ from pathlib import Path
 from tracks.core.dataset import Dataset, Request
 from tracks.core.errors import TaskError
 from tracks.core.task import Frozen
-from tracks.kit.tables import image_folders, read_records
+from tracks.kit.table_images import image_folders
+from tracks.kit.tables import read_records
 from tracks.kit.text import column_key
 from tracks.vqa.layouts.common import question_sample
 
