@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import json
 import threading
 from collections.abc import Iterator
@@ -14,9 +15,9 @@ from harness.episode.checkup import Checkup
 from harness.episode.meter import Meter
 from harness.machine.disk import DiskGuard
 from harness.observe.observer import Observer
-from harness.observe.viewing import data_url, read_image
+from harness.observe.viewing import as_png, data_url, read_image
 from harness.records.events import HostUse, Observed, ToolCall, ToolResult
-from harness.records.record import RunRecord
+from harness.records.record import SHOWN, RunRecord
 from harness.records.trace import Trace
 from sandboxes.base import Sandbox, SandboxError
 from tracks.core.errors import InvalidOutput
@@ -190,10 +191,13 @@ class Tools:
             return ToolResult(error="`path` must name an image file."), None
         try:
             with self._observer.unobserved():
-                url, width, height = data_url(read_image(self.sandbox.spec.places, path))
+                png, width, height = as_png(read_image(self.sandbox.spec.places, path))
         except InvalidOutput as error:
             return ToolResult(error=f"cannot show {path}: {error}."), None
-        return ToolResult(stdout=f"{path}: {width} × {height} pixels."), url
+        kept = f"{SHOWN}/{hashlib.sha256(png).hexdigest()[:16]}.png"
+        (self._trace.path.parent / SHOWN).mkdir(exist_ok=True)
+        (self._trace.path.parent / kept).write_bytes(png)
+        return ToolResult(stdout=f"{path}: {width} × {height} pixels.", image=kept), data_url(png)
 
 
 def _tidied(call: ToolCall) -> dict[str, object]:

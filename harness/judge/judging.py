@@ -12,7 +12,7 @@ from harness.judge.dossier import Dossier, build_dossier
 from harness.judge.questions import CRITERIA, ERRORS, LITE_PASSES, NEEDS, Refused
 from harness.models.checks import JUDGE_ROLE
 from harness.models.client import Model
-from harness.observe.viewing import data_url, read_within
+from harness.observe.viewing import as_png, data_url, read_within
 from harness.records.events import ToolCall
 from harness.records.folders import load_record
 from harness.records.result import Criterion, Judgement, Result, RunError, Spending, spending
@@ -93,7 +93,7 @@ def _ask(asker: Asker, id_: str, run_dir: Path, dossier: Dossier) -> Criterion:
         if id_ == "s1.figure_pipeline":
             if not (run_dir / (dossier.figure or "")).is_file():
                 raise Refused("the figure's copy is gone")
-            image = data_url(read_within(run_dir, dossier.figure or ""))[0]
+            image = data_url(as_png(read_within(run_dir, dossier.figure or ""))[0])
         verdict = asker.ask(id_, questions[id_], image)
     except InvalidOutput as error:
         return Criterion(id=id_, met=False, why=f"the figure cannot be shown: {error}")

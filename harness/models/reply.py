@@ -54,6 +54,7 @@ def read_reply(
     message |= {"tool_calls": entries} if entries else {"content": message["content"] or NOTHING}
     tokens = _tokens(response.get("usage") or {})
     cost = _cost(profile, tokens, response.get("cost"), body.get("usage") or {})
+    message = as_received(message, body, profile)
     event = ModelReply(
         role=role,
         model=profile.model,
@@ -65,8 +66,9 @@ def read_reply(
         output_tokens=tokens.output,
         cost_usd=None if cost is None else round(cost, 12),
         seconds=round(seconds, 3),
+        message=message,
     )
-    return Reply(text, calls, event, as_received(message, body, profile))
+    return Reply(text, calls, event, message)
 
 
 def _cost(

@@ -50,7 +50,11 @@ def read_within(root: Path, relative: str) -> bytes:
     return content
 
 
-def data_url(content: bytes) -> tuple[str, int, int]:
+def data_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def as_png(content: bytes) -> tuple[bytes, int, int]:
     """The image as a PNG that a provider accepts, and its original width and height."""
     import numpy as np
     from PIL import Image
@@ -71,4 +75,4 @@ def data_url(content: bytes) -> tuple[str, int, int]:
     shown.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     encoded = io.BytesIO()
     shown.save(encoded, "PNG")
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode(), width, height
+    return encoded.getvalue(), width, height

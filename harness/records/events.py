@@ -114,6 +114,8 @@ class ModelReply(BaseEvent):
     output_tokens: int = 0
     cost_usd: float | None = None
     seconds: float = 0.0
+    message: dict[str, Any] | None = None
+    """The whole reply in OpenAI's chat format, as it is sent back. The first release kept none."""
 
 
 class Compaction(BaseEvent):
@@ -168,6 +170,8 @@ class ToolResult(BaseEvent):
     busy: tuple[int, ...] | None = None
     """The earlier actions whose processes read or wrote since the last result; None if unknown."""
     hosts: tuple[HostUse, ...] = ()
+    image: str | None = None
+    """The PNG file that `view_image` showed, relative to the run folder."""
 
 
 class Observed(BaseEvent):

@@ -17,6 +17,8 @@ WORKSPACE = "workspace"
 PICTURES = "pictures"
 """Holds `<case>.png` for the worst cases."""
 SNAPSHOTS = "snapshots"
+SHOWN = "shown"
+"""Holds the pictures that the agent was shown."""
 OUTPUTS = "outputs"
 
 
