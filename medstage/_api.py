@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,15 @@ from typing import Any
 from harness.agents.base import Agent
 from harness.agents.registry import register
 from harness.base.errors import UserError
-from harness.base.settings import AgentSettings, Tier, as_several, parse_settings
+from harness.base.settings import AgentSettings, RunSettings, Tier, as_several, parse_settings
 from harness.cli.live import building
-from harness.episode.driving import Episode, Run
-from harness.records.folders import find_runs, load_result, new_run_name
+from harness.episode.driving import Episode
+from harness.records.folders import find_runs, load_result
 from harness.records.record import RESULT_FILE
 from harness.records.result import Result
-from harness.runs.preflight import Ready, get_ready, on_free_gpus
-from harness.runs.runner import carry_out, open_episode
+from harness.runs.driven import new_folder, open_driven, ready_to_drive
+from harness.runs.preflight import get_ready, on_free_gpus
+from harness.runs.runner import carry_out
 from harness.scoring import score_outputs
 from tracks.catalog.finding import find_task
 from tracks.core.base import TaskScore
@@ -43,18 +43,11 @@ def run(
     spent. A fault during the run gives a result whose `scores` is None.
     """
     design = agent if agent is None or isinstance(agent, str) else register(agent)
-    ready = _ready(task, {**settings, "tier": tier, "agent": design, "model": model}, judge)
+    chosen = _settings(task, {**settings, "tier": tier, "agent": design, "model": model}, judge)
+    with building() as progress:
+        ready = get_ready(chosen, progress)
     with on_free_gpus(ready) as ready:
-        return carry_out(ready, _folder(ready, runs))
-
-
-class _Caller(Agent):
-    """Stands in the record for whoever steps an episode."""
-
-    roles = ()
-
-    def solve(self, run: Run) -> None:
-        raise NotImplementedError
+        return carry_out(ready, new_folder(ready, Path(runs)))
 
 
 def episode(
@@ -71,29 +64,18 @@ def episode(
     """
     if "agent" in settings:
         raise UserError("You drive an episode yourself. Leave out `agent`, or use `run`.")
-    chosen = {**settings, "tier": tier, "agent": "episode"}
-    ready = _ready(task, chosen, judge, _Caller(AgentSettings()))
-    lease = ExitStack()
-    ready = lease.enter_context(on_free_gpus(ready))
-    return open_episode(ready, _folder(ready, runs), held=lease)
+    chosen = _settings(task, {**settings, "tier": tier, "agent": "episode"}, judge)
+    with building() as progress:
+        ready = ready_to_drive(chosen, progress)
+    return open_driven(ready, new_folder(ready, Path(runs)))
 
 
-def _ready(
-    task: _Path,
-    settings: dict[str, Any],
-    judge: str | Mapping[str, Any] | None,
-    agent: Agent | None = None,
-) -> Ready:
+def _settings(
+    task: _Path, settings: dict[str, Any], judge: str | Mapping[str, Any] | None
+) -> RunSettings:
     own = {name: settings.pop(name) for name in AgentSettings.model_fields if name in settings}
     judging = {"model": judge} if isinstance(judge, str) else judge and dict(judge)
-    chosen = {**settings, "task": fspath(task), "agent": own, "judge": judging}
-    with building() as progress:
-        return get_ready(parse_settings(chosen), progress, agent=agent)
-
-
-def _folder(ready: Ready, runs: _Path) -> Path:
-    record = ready.record
-    return Path(runs) / new_run_name(record.task.id, record.tier, record.agent.name)
+    return parse_settings({**settings, "task": fspath(task), "agent": own, "judge": judging})
 
 
 def score(task: _Path, outputs: _Path, *, trust_code: str | Iterable[str] = ()) -> TaskScore:

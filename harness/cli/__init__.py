@@ -18,6 +18,7 @@ from harness.cli.common import say
 USER_MISTAKE, INFRASTRUCTURE_FAULT = 2, 3
 _COMMANDS = {
     "run": "run",
+    "play": "driven",
     "show": "show",
     "score": "score",
     "tasks": "tasks",

@@ -102,24 +102,12 @@ def run(
 ) -> None:
     """Run one agent on one task, and print its scorecard."""
     options = dict(locals())
-    from harness.base.errors import InfraError, UserError
-    from harness.base.settings import AgentSettings, RunSettings, parse_judge, parse_settings
+    from harness.base.errors import InfraError
     from harness.cli.scorecard import scorecard
-    from tracks.catalog.definitions import demo_id
 
-    if track is None and task is None:
-        raise UserError("Give --track or --task, such as `--track segmentation`.")
-    # An option with the name of a setting is that setting.
-    own = {name: options.get(name) for name in AgentSettings.model_fields}
-    own |= {"mounts": mount, "env": _variables(env)}
-    chosen = {name: options.get(name) for name in RunSettings.model_fields} | {
-        "task": task or demo_id(track or ""),
-        "agent": key_values(setting, "--set") | _given(own),
-        "allow_hosts": allow_host,
-        "judge": parse_judge(judge, judge_api_base, key_values(judge_setting, "--judge-set")),
-    }
+    settings = settings_from(options)
     with _stdout_to_stderr() if json else nullcontext():
-        result = _carry_out(parse_settings(_given(chosen)), track, runs)
+        result = _carry_out(settings, track, runs)
     if json:
         print_json(result.model_dump(mode="json"))
     elif result.scores is not None:
@@ -127,6 +115,28 @@ def run(
     if result.scores is None:
         reason = result.reason.rstrip(".")
         raise InfraError(f"{reason}. The run is not scored; see {result.run_dir}")
+
+
+def settings_from(options: dict[str, Any]) -> "RunSettings":
+    """`options` are those of `run`, or some of them."""
+    from harness.base.errors import UserError
+    from harness.base.settings import AgentSettings, RunSettings, parse_judge, parse_settings
+    from tracks.catalog.definitions import demo_id
+
+    given = options.get
+    if given("track") is None and given("task") is None:
+        raise UserError("Give --track or --task, such as `--track segmentation`.")
+    # An option with the name of a setting is that setting.
+    own = {name: given(name) for name in AgentSettings.model_fields}
+    own |= {"mounts": given("mount"), "env": _variables(given("env"))}
+    judging = key_values(given("judge_setting"), "--judge-set")
+    chosen = {name: given(name) for name in RunSettings.model_fields} | {
+        "task": given("task") or demo_id(given("track") or ""),
+        "agent": key_values(given("setting"), "--set") | _given(own),
+        "allow_hosts": given("allow_host"),
+        "judge": parse_judge(given("judge"), given("judge_api_base"), judging),
+    }
+    return parse_settings(_given(chosen))
 
 
 def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Result":

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -22,7 +23,7 @@ from harness.records.endings import Stop
 from harness.records.events import Message, ToolCall
 from harness.records.record import RunRecord
 from harness.records.result import Result
-from sandboxes.base import Language
+from sandboxes.base import Language, SandboxError
 
 if TYPE_CHECKING:
     from harness.episode.chat import Chat
@@ -100,6 +101,12 @@ class Episode:
             return Step(text, (), True)
         images = (outcome.image_url,) if outcome.image_url else ()
         return Step(outcome.text, images, self._meter.at_limit())
+
+    def interrupt(self) -> None:
+        """From another thread: kill the running command and all background jobs."""
+        if self._machinery is not None:
+            with suppress(SandboxError):
+                self._machinery.tools.sandbox.interrupt()
 
     def close(self) -> Result:
         """End the sandbox, and score what is under `outputs/`. Safe to call again."""

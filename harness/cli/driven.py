@@ -1,0 +1,65 @@
+"""`medstage mcp` and `medstage play`, which take the options of `run` that describe no agent."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from harness.cli.run import run, settings_from
+
+if TYPE_CHECKING:
+    from harness.base.settings import RunSettings
+
+_OF_AN_AGENT = {"agent", "api_base", "setting", "command", "mount", "env", "max_cost"}
+Command = Callable[..., None]
+
+
+def _with_run_options(*without: str) -> Callable[[Command], Command]:
+    """They take the place of a command's `**options`."""
+
+    def extend(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = inspect.signature(run).parameters.values()
+        kept = [one for one in shared if one.name not in {*_OF_AN_AGENT, *without}]
+        command.__signature__ = inspect.Signature([*own, *kept])  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in (*own, *kept)}
+        return command
+
+    return extend
+
+
+def _settings(options: dict[str, Any], design: str) -> "RunSettings":
+    return settings_from({**options, "agent": design})
+
+
+@_with_run_options()
+def play(
+    verb: Annotated[
+        str | None,
+        Argument(help="For one step: start, brief, bash, python, view, submit, stop or result."),
+    ] = None,
+    game: Annotated[str | None, Argument(help="Any name for the run that is played.")] = None,
+    text: Annotated[
+        str | None, Argument(help="The path to view, or the code. [default: standard input]")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Do a task by hand, and be scored like any agent.
+
+    Without a verb it gives a prompt. With one it takes a single step: `play start GAME --task T`,
+    then `play bash GAME 'ls'`, and so on. --name and --model only label the run.
+    """
+    from harness.base.errors import UserError
+    from harness.cli import playing
+
+    if verb is None:
+        playing.at_a_prompt(_settings(options, "play"), options["runs"], options["json"])
+    elif verb not in playing.VERBS or game is None:
+        raise UserError(f"Give one of {', '.join(playing.VERBS)}, and then the game's name.")
+    elif verb == "start":
+        playing.start(game, _settings(options, "play"), options["runs"])
+    elif verb == "result":
+        playing.result(game, options["json"])
+    else:
+        playing.move(verb, game, text)
