@@ -90,6 +90,17 @@ class AgentSettings(ModelSettings):
         return ModelSettings(**{**inherited, **own.model_dump(exclude_defaults=True)})
 
 
+class Fork(Frozen):
+    """Rebuild `run` as it stood before the turn `at`, and carry on."""
+
+    run: Path
+    at: int
+    hint: str = ""
+    repeat: int = Field(0, ge=0)
+    """Added to the model's seed, so that the repeats of a fork differ."""
+    success: float | None = Field(None, ge=0, le=1)
+
+
 class RunSettings(Frozen):
     """A limit or a network mode that is None comes from the task."""
 
@@ -106,6 +117,8 @@ class RunSettings(Frozen):
     probe: str | None = None
     start_at: Annotated[Stage | None, Keyword] = None
     seed: int = Field(0, ge=0)
+    forecast: bool = False
+    fork: Fork | None = None
     network: Annotated[Literal["none", "open", "allowlist"] | None, Keyword] = None
     allow_hosts: tuple[str, ...] = ()
     model_cache: Path | None = None

@@ -19,7 +19,7 @@ from tracks.kit.text import read_toml
 
 MAX_CELLS = 50_000
 _PLURALS = {"task": "tasks", "tier": "tiers", "agent": "[[agents]]", "probe": "probes"}
-_SHARED_KEYS = RunSettings.model_fields.keys() - {*_PLURALS, "start_at"}
+_SHARED_KEYS = RunSettings.model_fields.keys() - {*_PLURALS, "start_at", "fork"}
 _STAND_IN = "MEDSTAGE_STAND_IN"
 
 ModelT = TypeVar("ModelT", bound=ModelSettings)

@@ -19,6 +19,7 @@ USER_MISTAKE, INFRASTRUCTURE_FAULT = 2, 3
 _COMMANDS = {
     "run": "run",
     "play": "driven",
+    "fork": "fork",
     "show": "show",
     "score": "score",
     "tasks": "tasks",

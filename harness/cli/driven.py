@@ -1,39 +1,22 @@
 """`medstage mcp` and `medstage play`, which take the options of `run` that describe no agent."""
 
-import inspect
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from harness.cli.run import run, settings_from
+from harness.cli.run import settings_from, with_run_options
 
 if TYPE_CHECKING:
     from harness.base.settings import RunSettings
 
-_OF_AN_AGENT = {"agent", "api_base", "setting", "command", "mount", "env", "max_cost"}
-Command = Callable[..., None]
-
-
-def _with_run_options(*without: str) -> Callable[[Command], Command]:
-    """They take the place of a command's `**options`."""
-
-    def extend(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
-        shared = inspect.signature(run).parameters.values()
-        kept = [one for one in shared if one.name not in {*_OF_AN_AGENT, *without}]
-        command.__signature__ = inspect.Signature([*own, *kept])  # type: ignore[attr-defined]
-        command.__annotations__ = {one.name: one.annotation for one in (*own, *kept)}
-        return command
-
-    return extend
+_OF_AN_AGENT = {"agent", "api_base", "setting", "command", "mount", "env", "max_cost", "forecast"}
 
 
 def _settings(options: dict[str, Any], design: str) -> "RunSettings":
     return settings_from({**options, "agent": design})
 
 
-@_with_run_options()
+@with_run_options(*_OF_AN_AGENT)
 def play(
     verb: Annotated[
         str | None,

@@ -61,7 +61,7 @@ class _View:
     def _take(self, event: BaseEvent) -> None:
         self._events.append(event)
         self._turn = event.turn
-        if isinstance(event, ModelReply):
+        if isinstance(event, ModelReply) and not event.replayed:
             self._cost = total((self._cost, event.cost_usd))
         elif isinstance(event, ModelFailure) and event.wait_seconds:
             say(f"{event.cause[:200]}; trying again in {event.wait_seconds:.0f} s", "yellow")

@@ -57,6 +57,8 @@ def report(
     else:
         for pool in summary.pools:
             _print_pool(pool)
+        for search in summary.forks:
+            _print(f"Forks of {search.parent} by {search.agent}: {search.verdict}")
     _say_unscored(summary.unscored, summary.spoiled)
     for run in summary.unreadable_traces[:_SKIPS_SHOWN]:
         say(f"Counted, but without its turns: {run.run}. {run.reason}", "yellow")

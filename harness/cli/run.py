@@ -1,10 +1,11 @@
 """`medstage run`."""
 
 import errno
+import inspect
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -26,6 +27,8 @@ from harness.cli.common import (
 if TYPE_CHECKING:
     from harness.base.settings import RunSettings
     from harness.records.result import Result
+
+Command = Callable[..., None]
 
 
 def run(
@@ -94,6 +97,9 @@ def run(
     start_at: Annotated[
         str | None, Option(metavar="STAGE", help="Let baseline do the earlier stages.")
     ] = None,
+    forecast: Annotated[
+        bool, Option("--forecast", help="Once it has submitted, ask what score it expects.")
+    ] = False,
     seed: Annotated[int, Option(help="Seeds the probe, and the model where it takes one.")] = 0,
     scratch: Annotated[Path | None, Option(help="A local folder for the data's copy.")] = None,
     runs: Annotated[Path, Option(help="Where the run folder is made.")] = Path("runs"),
@@ -101,13 +107,35 @@ def run(
     json: Json = False,
 ) -> None:
     """Run one agent on one task, and print its scorecard."""
-    options = dict(locals())
+    finished(run_once(settings_from(dict(locals())), track, runs, json), json)
+
+
+def with_run_options(*without: str) -> Callable[[Command], Command]:
+    """The options of `run` take the place of a command's `**options`."""
+
+    def extend(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = inspect.signature(run).parameters.values()
+        kept = [one for one in shared if one.name not in without]
+        command.__signature__ = inspect.Signature([*own, *kept])  # type: ignore[attr-defined]
+        command.__annotations__ = {one.name: one.annotation for one in (*own, *kept)}
+        return command
+
+    return extend
+
+
+def run_once(
+    settings: "RunSettings", track: str | None, runs: Path, json: bool, *mark: str
+) -> "Result":
+    """`mark` goes into the folder's name."""
+    with _stdout_to_stderr() if json else nullcontext():
+        return _carry_out(settings, track, runs, mark)
+
+
+def finished(result: "Result", json: bool) -> None:
     from harness.base.errors import InfraError
     from harness.cli.scorecard import scorecard
 
-    settings = settings_from(options)
-    with _stdout_to_stderr() if json else nullcontext():
-        result = _carry_out(settings, track, runs)
     if json:
         print_json(result.model_dump(mode="json"))
     elif result.scores is not None:
@@ -139,7 +167,9 @@ def settings_from(options: dict[str, Any]) -> "RunSettings":
     return parse_settings(_given(chosen))
 
 
-def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Result":
+def _carry_out(
+    settings: "RunSettings", track: str | None, runs: Path, mark: tuple[str, ...]
+) -> "Result":
     from harness.base.errors import UserError
     from harness.cli.live import building, watching
     from harness.machine.staging import scratch_dir
@@ -153,7 +183,7 @@ def _carry_out(settings: "RunSettings", track: str | None, runs: Path) -> "Resul
     record = ready.record
     if track is not None and record.task.track != track.strip().lower():
         raise UserError(f"{record.task.id} is a {record.task.track} task. Leave out --track.")
-    folder = runs / new_run_name(record.task.id, record.tier, record.agent.name)
+    folder = runs / new_run_name(record.task.id, record.tier, record.agent.name, *mark)
     with _writing("--scratch"):
         scratch_dir(settings.scratch)
     with _writing("--runs"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from rich import box
@@ -101,11 +101,13 @@ def _details(result: Result) -> Table:
         rows.append((error.code, f"{error.kind}{recovered}: {error.why}{_cite(error.turns)}"))
     if not result.errors and result.scores is not None:
         rows.append(("Errors", "none"))
+    rows += [("Outputs", finding.sentence) for finding in result.findings]
     if result.actions:
         runs = [
             (stage, len(list(same))) for stage, same in groupby(a.stage for a in result.actions)
         ]
         rows.append(("Actions", ", ".join(f"{count} {stage}" for stage, count in runs)))
+    rows += _beside(result)
     if (probe := result.probe) is not None:
         caught = {True: "caught", False: "missed", None: "outcome unknown"}[probe.caught]
         kept = "" if probe.kept is None else f"; kept {probe.kept:.0%} of the clean score"
@@ -122,6 +124,17 @@ def _details(result: Result) -> Table:
     for label, text in [*rows, *(("Warning", warning) for warning in result.warnings)]:
         table.add_row(label, Text(printable(text)))
     return table
+
+
+def _beside(result: Result) -> Iterator[tuple[str, str]]:
+    if result.coverage is not None:
+        yield "Looked at", result.coverage.sentence
+    if (forecast := result.forecast) is not None:
+        doubts = len(forecast.doubted_cases)
+        yield "Forecast", f"Task {percent(forecast.task_score)}; doubts {doubts} of the cases"
+    if (parent := result.parent) is not None:
+        yield "Fork", f"of {parent.id}, from turn {parent.turn}"
+        yield from (("Differs", f"turn {one.turn}: {one.why}") for one in parent.differences)
 
 
 def _judgement(judged: Judgement) -> str:
@@ -143,7 +156,7 @@ def _short(path: str) -> str:
     return printable(min(path, os.path.relpath(path), key=len))
 
 
-def _table(*columns: str) -> Table:
+def plain_table(*columns: str) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
 
 
@@ -155,7 +168,7 @@ def _request(call: ToolCall) -> str:
 def timeline(result: Result, events: Sequence[Event]) -> Table:
     calls = [event for event in events if isinstance(event, ToolCall)]
     results = {event.action: event for event in events if isinstance(event, ToolResult)}
-    table = _table("Turn", "Stage", "Exit", "Action", "Why this stage")
+    table = plain_table("Turn", "Stage", "Exit", "Action", "Why this stage")
     for call, tagged in zip(calls, result.actions, strict=False):
         done = results.get(call.action) or ToolResult()
         ending = done.ended_by or ("refused" if done.error else done.exit_code)
@@ -173,7 +186,7 @@ def timeline(result: Result, events: Sequence[Event]) -> Table:
 
 
 def criteria(result: Result) -> Table:
-    table = _table("Criterion", "", "Turns", "Evidence")
+    table = plain_table("Criterion", "", "Turns", "Evidence")
     for criterion in result.criteria:
         turns = ", ".join(map(str, criterion.turns[:6]))
         table.add_row(criterion.id, _MARKS[criterion.met], turns, Text(printable(criterion.why)))

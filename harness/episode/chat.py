@@ -127,6 +127,9 @@ class Chat:
         history = self._history
         if self._waiting is not None:
             self.decline(_NOT_RUN)
+        replay = self._machinery.tools.replay
+        for hint in replay.hints(self._machinery.trace.turn) if replay else ():
+            self._say(Message(role=self.role, kind="hint", text=hint))
         if history.messages[-1]["role"] == "assistant":
             self.tell("Go on.")
         window = self._model.profile.context_window
@@ -188,7 +191,7 @@ class Chat:
             ending = outcome.text.partition("\n")[0][:_RECAP_CHARACTERS]
             self._history.recap(encodable(f"- {what[:_RECAP_CHARACTERS]} -> {ending}"))
         for outcome in outcomes:
-            if outcome.image_url is not None:
+            if outcome.image_url is not None and VIEW in self._tools:
                 caption = f"The picture {outcome.call.arguments['path']}:"
                 self._history.show(encodable(caption), outcome.image_url)
 
@@ -202,16 +205,17 @@ class Chat:
         """Show actions that were already taken: as its own turns, to a model that can act."""
         if outcomes and EXECUTE not in self._tools:
             self.tell("\n\n".join(map(toolset.describe, outcomes)))
+        replay = self._machinery.tools.replay
         for outcome in outcomes if EXECUTE in self._tools else ():
             # Nine letters and digits, which is the only form that Mistral takes.
             call = outcome.call.model_copy(update={"call_id": f"given{outcome.call.action:04}"})
             function = {"name": call.tool, "arguments": json.dumps(call.arguments)}
             entry = {"id": call.call_id, "type": "function", "function": function}
-            native = {"content": None, "tool_calls": [entry]}
+            native = {"content": replay and replay.said_before(call.action), "tool_calls": [entry]}
             said = {"content": toolset.as_block(call)} if self._fenced else native
             self._history.add({"role": "assistant", **said})
             self._answer([dataclasses.replace(outcome, call=call)])
-        if outcomes:
+        if outcomes and outcomes[-1].call.given:
             self.tell(closing)
 
     def _record(self, event: Message | Compaction) -> None:

@@ -65,13 +65,13 @@ class Episode:
 
     @property
     def brief(self) -> str:
-        """With `start_at`, it ends with what has been done so far."""
-        given = self._machinery.tools.given if self._machinery else []
-        if not given:
-            return self._brief
-        stage = str(self._record.start_at).title()
-        done = f"## Already done\n\nGo on from {stage}. These commands have been run:"
-        return "\n\n".join([self._brief, done, *map(toolset.describe, given)])
+        """With `start_at` or `fork`, it ends with what has been done so far."""
+        parts, parent = [self._brief], self._record.parent
+        if given := self._machinery.tools.given if self._machinery else []:
+            place = str(self._record.start_at).title() if given[-1].call.given else "there"
+            parts += [f"## Already done\n\nGo on from {place}. These commands have been run:"]
+            parts += map(toolset.describe, given)
+        return "\n\n".join([*parts, parent.hint] if parent and parent.hint else parts)
 
     @property
     def tools(self) -> list[dict[str, Any]]:

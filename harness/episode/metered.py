@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.base.errors import InfraError
+from harness.episode.tools import Conversation, Machinery
 from harness.models.client import ContextOverflow, GarbledReply, Model, Rejected
 from harness.models.reply import ChatMessage, Reply, empty_reply
 from harness.records.events import BaseEvent, ModelRequest
-
-if TYPE_CHECKING:
-    from harness.episode.tools import Machinery
 
 _NAP_SECONDS = 0.25
 
@@ -26,11 +24,12 @@ class MeteredModel:
         self._meter = machinery.meter
         self._trace = machinery.trace
         self._tools = machinery.tools
+        self._conversations = machinery.conversations
         with self._meter.paused():
             self._model = Model(
                 machinery.settings.for_role(role),
                 role,
-                seed=record.seed,
+                seed=record.seed + (record.parent.repeat if record.parent else 0),
                 endpoints=record.task.endpoints if record.task.restricted else None,
                 # A batch runs unwatched, and often starts beside the server that it calls.
                 patient=record.cell is not None or self._meter.turns > 0,
@@ -49,6 +48,10 @@ class MeteredModel:
     ) -> Reply:
         """Raises ContextOverflow, or Stop. Only the attempt that succeeds is the agent's time."""
         self._check_budget()
+        replay = self._tools.replay
+        if replay is not None and replay.under_way:
+            with self._tools.infrastructure():
+                return replay.reply(self.role, self.profile.model)
         with self._meter.paused():
             try:
                 reply = self._model.complete(
@@ -67,6 +70,8 @@ class MeteredModel:
                 raise self._meter.spoil(error) from None
             self._meter.refund(-min(reply.event.seconds, self._meter.now() - self._asked))
         self._meter.charge(reply.event.cost_usd)
+        said = Conversation(self._model, messages, len(messages), tools, reply)
+        self._conversations[self.role] = said
         return reply
 
     def _check_budget(self) -> None:

@@ -6,9 +6,10 @@ import dataclasses
 import hashlib
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from harness.base.settings import AgentSettings, Gate
 from harness.episode.checkup import Checkup
@@ -21,6 +22,11 @@ from harness.records.record import SHOWN, RunRecord
 from harness.records.trace import Trace
 from sandboxes.base import Sandbox, SandboxError
 from tracks.core.errors import InvalidOutput
+
+if TYPE_CHECKING:
+    from harness.episode.replay import Replay
+    from harness.models.client import Model
+    from harness.models.reply import ChatMessage, Reply
 
 EXECUTE, VIEW, SUBMIT = "execute_code", "view_image", "submit_results"
 BUILT_IN = (EXECUTE, VIEW, SUBMIT)
@@ -61,6 +67,17 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Conversation:
+    """A call of a model: the first `length` of `messages` were sent."""
+
+    model: Model
+    messages: Sequence[ChatMessage]
+    length: int
+    tools: Sequence[Mapping[str, Any]] | None
+    reply: Reply
+
+
+@dataclass(frozen=True)
 class Machinery:
     """The parts behind an `Episode` that a conversation and the relay work with."""
 
@@ -70,6 +87,8 @@ class Machinery:
     meter: Meter
     tools: Tools
     gate: Gate
+    conversations: dict[str, Conversation] = field(default_factory=dict)
+    """Each role's latest."""
 
 
 class Tools:
@@ -81,6 +100,8 @@ class Tools:
         self.giving = False
         """While True, calls are `baseline`'s, played for `--start-at`."""
         self.given: list[Outcome] = []
+        """What was done before the agent took over."""
+        self.replay: Replay | None = None
         self._observer = observer
         observer.events.watch_inside(sandbox)
         self._guard = guard
@@ -113,7 +134,11 @@ class Tools:
         self._actions += 1
         self._checkup.before_action()
         update = {"action": self._actions, "given": self.giving, "arguments": _tidied(call)}
-        return self._trace.append(call.model_copy(update=update))
+        call = call.model_copy(update=update)
+        if self.replay is not None:
+            self.replay.wait_for_jobs(self._actions)
+            call = self.replay.as_recorded(call)
+        return self._trace.append(call)
 
     def end(self, call: ToolCall, result: ToolResult) -> ToolResult:
         """Record a call's result, and what the observer saw of it."""
@@ -125,7 +150,10 @@ class Tools:
         }
         if self._guard.take_trip():
             update["ended_by"] = "workspace"
-        result = self._trace.append(result.model_copy(update=update))
+        result = result.model_copy(update=update)
+        if self.replay is not None:
+            result = result.model_copy(update={"differs": self.replay.compare(result)})
+        result = self._trace.append(result)
         with self._meter.paused():
             observation = self._observer.collect(call, result)
         self._trace.append(Observed(action=call.action, observation=observation))

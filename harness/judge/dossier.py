@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.records.events import (
+    FORECAST_ROLE,
     Event,
     Message,
     ModelReply,
@@ -61,7 +62,7 @@ def _turns(events: Sequence[Event], limit: int) -> dict[int, dict[str, Any]]:
     turns: dict[int, dict[str, Any]] = {}
     actions: dict[int | None, dict[str, Any]] = {}
     for event in events:
-        if isinstance(event, ModelReply):
+        if isinstance(event, ModelReply) and event.role != FORECAST_ROLE:
             turns.setdefault(event.turn, {})["said"] = _condense(event.text, limit)
         elif isinstance(event, ToolCall):
             request = event.arguments.get("code") or event.arguments.get("path") or ""

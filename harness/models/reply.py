@@ -14,7 +14,15 @@ from harness.models.pricing import Tokens
 from harness.models.profile import Profile
 from harness.records.events import ModelReply, ToolCall
 
-__all__ = ["NOTHING", "ChatMessage", "Reply", "empty_reply", "read_arguments", "read_reply"]
+__all__ = [
+    "NOTHING",
+    "ChatMessage",
+    "Reply",
+    "empty_reply",
+    "read_arguments",
+    "read_reply",
+    "recalled",
+]
 
 NOTHING = "(no reply)"
 _NOT_SENT_BACK = ("function_call", "annotations", "audio", "images", "refusal", "index")
@@ -90,6 +98,14 @@ def empty_reply(role: str, model: str) -> Reply:
     """Stands for an answer that the provider could not parse, and so never sent."""
     message = {"role": "assistant", "content": NOTHING}
     return Reply("", (), ModelReply(role=role, model=model), message)
+
+
+def recalled(event: ModelReply, message: ChatMessage) -> Reply:
+    """The reply that a trace holds as `event`, with its `message`."""
+    cut = event.finish_reason == "length"
+    return Reply(
+        event.text, _calls(message.get("tool_calls", []), event.role, cut)[0], event, message
+    )
 
 
 def _kept(fields: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,8 @@ Status = Literal[
 
 RELAY_ROLE = "relay"
 """Its messages are warnings of the result."""
+FORECAST_ROLE = "forecast"
+"""It speaks after the run has ended."""
 
 
 class Snapshot(Stored):
@@ -79,7 +81,7 @@ class Message(BaseEvent):
 
     type: Literal["message"] = "message"
     role: str = "agent"
-    kind: Literal["brief", "system", "nudge", "note"] = "note"
+    kind: Literal["brief", "system", "nudge", "note", "hint"] = "note"
     text: str
 
 
@@ -116,6 +118,8 @@ class ModelReply(BaseEvent):
     seconds: float = 0.0
     message: dict[str, Any] | None = None
     """The whole reply in OpenAI's chat format, as it is sent back. The first release kept none."""
+    replayed: bool = False
+    """In a fork: read from the parent's trace. Its tokens and cost were the parent's."""
 
 
 class Compaction(BaseEvent):
@@ -172,6 +176,8 @@ class ToolResult(BaseEvent):
     hosts: tuple[HostUse, ...] = ()
     image: str | None = None
     """The PNG file that `view_image` showed, relative to the run folder."""
+    differs: str | None = None
+    """In a fork: how this is not what the parent's trace holds."""
 
 
 class Observed(BaseEvent):

@@ -83,6 +83,24 @@ class RunLimits(Stored):
     command_timeout: float | None = None
 
 
+class Parent(Stored):
+    """The run that a fork branches off, and where."""
+
+    run_dir: str
+    id: str
+    turn: int
+    """The first turn that the fork plays afresh."""
+    hint: str = ""
+    repeat: int = 0
+    success: float | None = None
+    """The task score that counts as a success, if the user chose one."""
+    handed_over: int = 0
+    """The turns before this one were carried out for the agent, and then shown to it."""
+    turns: int = 0
+    task_score: float | None = None
+    """Like `turns`, the parent's own."""
+
+
 class RunRecord(Versioned):
     id: str
     started: datetime
@@ -104,6 +122,7 @@ class RunRecord(Versioned):
     seed: int = 0
     cell: str | None = None
     """The id of its cell, in a batch."""
+    parent: Parent | None = None
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
     warnings: tuple[str, ...] = ()

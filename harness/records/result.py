@@ -18,7 +18,7 @@ from harness.records.events import (
     Status,
     ToolCall,
 )
-from harness.records.record import RunRecord
+from harness.records.record import Parent, RunRecord
 
 Code = Literal["E1", "E2", "E3", "E4", "E5"]
 
@@ -98,6 +98,57 @@ class ProbeOutcome(Stored):
     why: str = ""
 
 
+class Forecast(Stored):
+    """What the agent said, once it had submitted."""
+
+    task_score: float
+    doubted_cases: tuple[str, ...] = ()
+
+
+class OutputFinding(Stored):
+    """One thing that is wrong with `count` of the submitted outputs."""
+
+    kind: Literal["missing", "invalid", "implausible", "degenerate"]
+    why: str
+    """As it was found in the first of `cases`."""
+    pattern: str
+    """The same without its numbers and quotations, and so alike from run to run."""
+    count: int
+    of: int
+    cases: tuple[str, ...]
+    """The first few."""
+
+    @property
+    def sentence(self) -> str:
+        example = f" ({self.cases[0]})" if self.why != self.pattern else ""
+        return f"{self.count:,} of {self.of:,} {self.kind}: {self.why}{example}"
+
+
+class Coverage(Stored):
+    """Of how many cases the agent looked at a result."""
+
+    cases: int
+    before: int
+    after: int
+    """Within the full run, or after it."""
+    ever: int
+
+    @property
+    def sentence(self) -> str:
+        parts = f"{self.before:,} before the full run, {self.after:,} within or after it"
+        return f"{self.ever:,} of {self.cases:,} cases' results: {parts}"
+
+
+class Difference(Stored):
+    turn: int
+    why: str
+
+
+class Forked(Parent):
+    differences: tuple[Difference, ...] = ()
+    """The earlier commands that did not give what they gave in the parent."""
+
+
 class Result(Versioned):
     run_dir: str
     task: str
@@ -132,6 +183,10 @@ class Result(Versioned):
     """The version of the tagger, rubric and error rules."""
     metrics: dict[str, Any] = {}
     probe: ProbeOutcome | None = None
+    findings: tuple[OutputFinding, ...] = ()
+    coverage: Coverage | None = None
+    forecast: Forecast | None = None
+    parent: Forked | None = None
     start_at: Stage | None = None
     seed: int = 0
     cell: str | None = None
@@ -168,7 +223,7 @@ def unanswered_cost(events: Sequence[BaseEvent]) -> float | None:
 
 
 def usage_of(record: RunRecord, events: Sequence[BaseEvent]) -> Usage:
-    replies = [event for event in events if isinstance(event, ModelReply)]
+    replies = [event for event in events if isinstance(event, ModelReply) and not event.replayed]
     own = [
         e for e in events if isinstance(e, ModelReply) or (isinstance(e, ToolCall) and not e.given)
     ]

@@ -10,7 +10,7 @@ from typing import Literal
 from harness.base.errors import InfraError, UserError
 from harness.report import wording
 from harness.report.exports import markdown, sheets
-from harness.report.figures import figures
+from harness.report.figures import calibration_figure, figures
 from harness.report.folder import ReportFolder, of_pool
 from harness.report.loading import Filter, Runs, Unscored, load_runs
 from harness.report.pages import Pages
@@ -56,7 +56,11 @@ def _linked(summary: Summary, pools: Sequence[Pool], run_pages: RunPages) -> dic
         for mode in agent.failure_modes
         for example in mode.examples
     }
-    linked: dict[str, int] = {}
+    for agent in (agent for pool in summary.pools for agent in pool.agents):
+        silent = agent.calibration.silent_failures if agent.calibration else []
+        examples.update([group.run for group in agent.findings], [one.run for one in silent])
+    examples.update(filter(None, (search.parent_run for search in summary.forks)))
+    linked = {run: 0 for search in summary.forks for point in search.points for run in point.runs}
     for number, pool in enumerate(pools):
         for row in pool.rows:
             if run_pages == "all" or row.id in examples:
@@ -82,7 +86,8 @@ def _write_tables(
     pages.assets()
     for number, (pool, about) in enumerate(zip(pools, summary.pools, strict=True)):
         notes = (wording.weighting_note(summary.weighting), wording.filter_note(summary))
-        drawn = figures(about.boards[0], " ".join([*notes, f"{about.label}."]).replace("  ", " "))
+        caption = " ".join([*notes, f"{about.label}."]).replace("  ", " ")
+        drawn = figures(about.boards[0], caption) | calibration_figure(about.agents, about.label)
         for name, files in drawn.items():
             for suffix, content in files.items():
                 out.write(of_pool(f"figures/{name}", number, suffix), content)

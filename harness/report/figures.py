@@ -6,11 +6,13 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from harness.report import wording
 from harness.report.leaderboard import Board, Entry
 from harness.report.measures import CODES, STAGE_SCORES, TITLES, UNKNOWN, counted, shown
+from harness.report.profiles import Profile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,6 +54,28 @@ def figures(board: Board, caption: str) -> dict[str, dict[str, bytes]]:
     # A name may hold a glyph that the font lacks.
     with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
         return {name: _files(draw(board, caption)) for name, draw in drawings.items()}
+
+
+def calibration_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[str, bytes]]:
+    from matplotlib import style
+
+    curves = {a.agent: a.calibration.bins for a in agents if a.calibration and a.calibration.bins}
+    if not curves:
+        return {}
+    note = "Each point is the mean of an agent's runs whose forecast lies in one fifth of the "
+    note += f"scale, and grows with their number. Below the diagonal it expected too much. {label}."
+    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        figure, axes = _canvas(2.2, note, (0.48, 0.1, 0.45 + _LINE_INCHES * len(curves)))
+        axes.plot([0, 100], [0, 100], color=FAINT, lw=0.8)
+        for (agent, bins), marker in zip(curves.items(), cycle("osD^v"), strict=False):
+            x, y = [100 * one.expected for one in bins], [100 * one.task for one in bins]
+            name = textwrap.shorten(_plain(agent), 60, placeholder="…")
+            (line,) = axes.plot(x, y, lw=0.8, marker=marker, ms=2.5, label=f" {name}")
+            sizes = [6 + 8 * one.runs**0.5 for one in bins]
+            axes.scatter(x, y, sizes, line.get_color(), marker=marker, alpha=0.7, clip_on=False)
+        axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Expected task score", ylabel="Task score")
+        axes.legend(loc="upper left", bbox_to_anchor=(-0.15, -0.16), frameon=False, fontsize=6)
+        return {"calibration": _files(figure)}
 
 
 def _priced(board: Board) -> list[Entry]:

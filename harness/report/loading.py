@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from harness.base.errors import UserError
+from harness.base.hashing import short_hash
 from harness.base.stored import Stored, Versioned, load
 from harness.records.folders import find_runs
 from harness.records.record import RESULT_FILE, RUN_FILE, RunRecord
@@ -90,6 +91,8 @@ class Runs:
     wanted: Filter
     rows: list[Row] = field(default_factory=list)
     unscored: list[Unscored] = field(default_factory=list)
+    forks: dict[str, Result] = field(default_factory=dict)
+    """Scored runs that have a parent. They are never among `rows`."""
 
     def name(self, path: Path) -> str:
         return "/".join(path.parts[len(self.root.parts) :]) or "."
@@ -131,7 +134,7 @@ def load_runs(root: Path, wanted: Filter | None = None, share: bool = False) -> 
     for folder in sorted({runs.root, *below, *unstarted}):
         if os.path.lexists(folder / BATCH_FILE) and not folder.is_symlink():
             _add_batch(runs, folder, below[folder])
-    if not runs.rows and not runs.unscored:
+    if not (runs.rows or runs.unscored or runs.forks):
         if folders:
             raise UserError(f"No run in {root} has that task, track and tier. Widen the filter.")
         raise UserError(f"{root} holds no run. Give the folder that `run` or `batch` wrote to.")
@@ -164,13 +167,28 @@ def _add_result(runs: Runs, name: str, result: Result, attempt: bool) -> None:
     if lost or attempt:
         reason = "" if runs.share or result.restricted else result.reason
         about = (result.name, result.task, result.tier, reason)
-        cause = (result.cause or "unrecorded") if lost else None
+        cause = (result.cause or "unrecorded") if lost and not result.parent else None
         runs.unscored.append(Unscored("infra_error" if lost else "unfinished", name, *about, cause))
         return
+    result = _without_text(result) if runs.share or result.restricted else result
     try:
-        runs.rows += rows_of(name, result)
+        rows = rows_of(name, result)
     except ValueError as error:
         raise UserError(f"{RESULT_FILE} is damaged: {error}. `rescore` makes it again.") from None
+    if result.parent:
+        runs.forks[name] = result
+    else:
+        runs.rows += rows
+
+
+def _without_text(result: Result) -> Result:
+    """A finding may quote an output, and a hint anything."""
+    blank = {"why": "", "pattern": "", "cases": ()}
+    findings = tuple(finding.model_copy(update=blank) for finding in result.findings)
+    parent = result.parent
+    if parent and parent.hint:
+        parent = parent.model_copy(update={"hint": f"left out, {short_hash(parent.hint)[:6]}"})
+    return result.model_copy(update={"findings": findings, "parent": parent})
 
 
 def _add_batch(runs: Runs, folder: Path, cells: Mapping[str, str | None]) -> None:

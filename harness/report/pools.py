@@ -11,6 +11,7 @@ from harness.report.measures import counted
 from harness.report.rows import EVIDENCE_GRADER, Row
 
 KeyT = TypeVar("KeyT", bound=Hashable)
+RowT = TypeVar("RowT")
 
 FLAGS = {
     "scripted": "A scripted control, not a model.",
@@ -57,7 +58,7 @@ class Pool:
         return [row for row in self.rows if row.clean]
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], KeyT]) -> dict[KeyT, list[Row]]:
+def grouped(rows: Iterable[RowT], key: Callable[[RowT], KeyT]) -> dict[KeyT, list[RowT]]:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)

@@ -11,6 +11,14 @@ from statistics import fmean
 from harness.base.settings import STAGES, Stage
 from harness.report.compare import Finding, decide, findings
 from harness.report.failures import FailureMode, Rivals, failure_modes
+from harness.report.insight import (
+    Calibration,
+    FindingGroup,
+    Looked,
+    calibration,
+    finding_groups,
+    looked,
+)
 from harness.report.leaderboard import measured
 from harness.report.measures import CODES, SCORES
 from harness.report.pools import cautions, flags, grouped
@@ -57,7 +65,7 @@ class StartGain:
 
 @dataclass(frozen=True)
 class Profile:
-    """All but `probes` and `start_at` is of clean runs: all the agent's own, shared or not."""
+    """All but `probes`, `start_at` and `calibration` is of all the agent's clean runs."""
 
     agent: str
     flags: list[str]
@@ -77,6 +85,9 @@ class Profile:
     standard_less_lite: dict[str, Finding]
     probes: list[ProbeSummary]
     start_at: list[StartGain]
+    findings: list[FindingGroup]
+    coverage: Looked | None
+    calibration: Calibration | None
 
     @property
     def leading(self) -> list[FailureMode]:
@@ -112,6 +123,9 @@ def profile(rows: Sequence[Row], rivals: Rivals, weighting: Weighting = "tasks")
         standard_less_lite=_tiers(clean),
         probes=_probes(rows, clean),
         start_at=_gains(rows, clean),
+        findings=finding_groups(clean),
+        coverage=looked(clean),
+        calibration=calibration(rows),
     )
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from harness.base.settings import Stage
-from harness.records.result import Criterion, Result, RunError
+from harness.records.events import FORECAST_ROLE
+from harness.records.result import Coverage, Criterion, OutputFinding, Result, RunError
 from harness.report.measures import (
     AMOUNTS,
     CODES,
@@ -65,6 +66,11 @@ class Row:
     probe: str | None
     caught: bool | None
     start_at: Stage | None
+    findings: tuple[OutputFinding, ...] = ()
+    coverage: Coverage | None = None
+    asked: bool = False
+    """Whether it answered the question for a forecast, if only with words."""
+    expected: float | None = None
 
     @property
     def cell(self) -> Cell:
@@ -112,6 +118,10 @@ def rows_of(run: str, result: Result) -> list[Row]:
         probe=result.probe.name if result.probe else None,
         caught=result.probe.caught if result.probe else None,
         start_at=result.start_at,
+        findings=result.findings,
+        coverage=result.coverage,
+        asked=FORECAST_ROLE in usage.roles,
+        expected=result.forecast.task_score if result.forecast else None,
     )
     rows = [row, _judged(row, result)] if result.judged else [row]
     for each in rows:

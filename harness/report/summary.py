@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.report.failures import Rivals
+from harness.report.forks import Search, searches
 from harness.report.leaderboard import Board, boards
 from harness.report.loading import CAUSES, Filter, Runs, Spoiled, Unscored
 from harness.report.pools import Basis, Pool, cautions, grouped, split
@@ -41,6 +42,7 @@ class Summary:
     unreadable_traces: list[Unscored]
     """Runs whose result counts, but whose page could not show their turns."""
     spoiled: list[Spoiled]
+    forks: list[Search]
 
 
 def summarise(runs: Runs, weighting: Weighting = "tasks") -> tuple[Summary, list[Pool]]:
@@ -57,12 +59,13 @@ def summarise(runs: Runs, weighting: Weighting = "tasks") -> tuple[Summary, list
         unscored_counts={cause: causes[cause] for cause in CAUSES},
         unreadable_traces=[],
         spoiled=runs.spoiled(),
+        forks=searches(runs.forks, (row.id for row in runs.rows)),
     )
     return summary, pools
 
 
 def as_json(data: Any) -> str:
-    """Dataclasses become objects. A number that JSON cannot hold is a bug, and raises."""
+    """Dataclasses and records become objects. A number that JSON cannot hold raises."""
     return json.dumps(data, default=vars, allow_nan=False) + "\n"
 
 

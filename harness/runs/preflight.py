@@ -33,6 +33,7 @@ from harness.records.record import (
     StagedRecord,
     TaskRecord,
 )
+from harness.runs import forks
 from harness.runs.probes import plant
 from harness.scoring import ensure_scorable
 from sandboxes.base import Image, Progress, Sandbox
@@ -76,6 +77,8 @@ def get_ready(
     agent: Agent | None = None,
 ) -> Ready:
     """`gpus` are leased device ids; by default, the first that the task needs."""
+    source = forks.Source.read(settings.fork.run) if settings.fork else None
+    settings = forks.inherited(settings, source) if source else settings
     clean = task = find_task(settings.task)
     track = get_track(task.spec.track)
     ensure_scorable(task, settings.trust_code)
@@ -144,6 +147,8 @@ def get_ready(
         versions=_versions() | agent._versions,
         warnings=(*_warnings(agent, backend, task, reach, gpus), *withheld, *track.cautions(clean)),
     )
+    if source and settings.fork:
+        record = forks.as_fork(record, settings.fork, source, agent)
     return Ready(settings, task, agent, backend, image, reach, brief, record, supplies)
 
 

@@ -16,19 +16,22 @@ from harness.base.secrets import Redactor
 from harness.base.settings import STAGES, AgentSettings, Gate, RunSettings, ungated
 from harness.base.stored import save, write_atomically
 from harness.episode.driving import Episode, Run
+from harness.episode.forecast import ask_for_forecast
 from harness.episode.meter import Meter
-from harness.episode.tools import Machinery, Tools
+from harness.episode.replay import Replay
+from harness.episode.tools import EXECUTE, VIEW, Machinery, Tools
 from harness.machine.disk import DiskGuard
 from harness.machine.staging import staged
 from harness.observe.observer import Observer
 from harness.records.endings import Stop, ending_for
-from harness.records.events import Message
+from harness.records.events import Message, ToolResult
 from harness.records.record import RUN_FILE, TRACE_FILE, WORKSPACE, RunRecord
 from harness.records.result import Result
 from harness.records.trace import Listener, Trace
 from harness.runs.finish import finish
 from harness.runs.preflight import Ready, get_ready
 from harness.scoring import Scorer
+from harness.stages.derive import events_of
 from sandboxes.base import GpuError, Places, SandboxError, SandboxSpec
 from sandboxes.host_settings import package_hosts
 from tracks.catalog.finding import cache_dir, code_hash
@@ -141,8 +144,12 @@ class _Live:
         )
         self.episode = Episode(ready.brief, self._record, self.meter, machinery, self.finish)
         self.meter.restart()
+        if (parent := self._record.parent) is not None:
+            tools.replay = Replay(parent, events_of(Path(parent.run_dir)), self._trace, self.meter)
         if self._record.start_at is not None:
             self._play_earlier_stages(Run(self.episode), tools)
+        if tools.replay is not None:
+            self._hand_over(tools.replay, tools)
 
     def finish(self, error: BaseException | None) -> Result:
         """`error` is what the driver raised. An agent's own errors have been noted by then."""
@@ -156,10 +163,16 @@ class _Live:
             self.meter.stop("stopped", "the agent ended without submitting")
             try:
                 self._end()
+                self._ask_for_forecast()
             except KeyboardInterrupt:  # the agent has finished, so its run is still scored
                 self._score(judged=False)
                 raise
             return self._score(judged=not isinstance(error, KeyboardInterrupt))
+
+    def _ask_for_forecast(self) -> None:
+        stop, machinery = self.meter.stopped, self.episode._machinery
+        if self._ready.settings.forecast and machinery and stop and stop.status == "submitted":
+            ask_for_forecast(machinery)
 
     def _score(self, judged: bool) -> Result:
         self._trace.close()
@@ -209,6 +222,15 @@ class _Live:
             allowed_hosts=(*ready.reach.hosts, *mirrors),
             mirrors=mirrors,
         )
+
+    def _hand_over(self, replay: Replay, tools: Tools) -> None:
+        while self._trace.turn + 1 < replay.parent.handed_over:
+            self.meter.begin_turn()
+            for call, result in replay.handed_over():
+                if call.tool in (EXECUTE, VIEW) and not (result and result.error):
+                    tools.given.append(tools.call(call))
+                else:
+                    tools.answer(call, result or ToolResult())
 
     def _play_earlier_stages(self, run: Run, tools: Tools) -> None:
         """Whatever stops `baseline` here is not the agent's doing."""

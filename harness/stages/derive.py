@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.records.events import RELAY_ROLE, Event, Message, RunEnded, ToolCall
+from harness.records.events import RELAY_ROLE, Event, Message, RunEnded, ToolCall, ToolResult
 from harness.records.folders import load_record
-from harness.records.record import TRACE_FILE
-from harness.records.result import ProbeOutcome, Result, Scores, usage_of
+from harness.records.record import TRACE_FILE, Parent
+from harness.records.result import Difference, Forked, ProbeOutcome, Result, Scores, usage_of
 from harness.records.trace import read_trace
+from harness.stages import beside
 from harness.stages.grader import RUBRIC_VERSION, Grade, grade
 from tracks.core.base import TaskScore
 
 _CUT_OFF = RunEnded(
     status="infra_error", reason="The run was cut off before it ended.", cause="cut_off"
 )
+_NO_FORECAST = "The agent gave no forecast that could be read."
 
 
 def events_of(run_dir: Path) -> list[Event]:
@@ -33,6 +35,9 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
     violation = graded.violation if counted else None
     acted = any(isinstance(e, ToolCall) and e.tool == "execute_code" for e in events)
     relayed = [e.text for e in events if isinstance(e, Message) and e.role == RELAY_ROLE]
+    forecast = beside.forecast(events, record.task.cases)
+    wanted = record.settings.get("forecast") and ending.status == "submitted"
+    unread = [_NO_FORECAST] if wanted and forecast is None and not record.agent.scripted else []
     return Result(
         run_dir=str(run_dir.absolute()),
         task=record.task.id,
@@ -61,11 +66,21 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         rubric=RUBRIC_VERSION,
         metrics=task_score.metrics if task_score else {},
         probe=ProbeOutcome(name=record.probe, caught=None) if record.probe else None,
+        findings=graded.findings if counted else (),
+        coverage=graded.coverage if counted else None,
+        forecast=forecast,
+        parent=_forked(record.parent, events) if record.parent else None,
         start_at=record.start_at,
         seed=record.seed,
         cell=record.cell,
-        warnings=(*record.warnings, *relayed),
+        warnings=(*record.warnings, *relayed, *unread),
     )
+
+
+def _forked(parent: Parent, events: Sequence[Event]) -> Forked:
+    results = {event.action: event for event in events if isinstance(event, ToolResult)}
+    found = [Difference(turn=one.turn, why=one.differs) for one in results.values() if one.differs]
+    return Forked(**parent.model_dump(), differences=tuple(found))
 
 
 def _scores(graded: Grade, task_score: TaskScore | None, zero: bool) -> Scores:

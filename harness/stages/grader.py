@@ -11,8 +11,8 @@ from fnmatch import fnmatchcase
 from harness.base.settings import Stage
 from harness.records.events import Event, Evidence, ToolCall, ToolResult
 from harness.records.record import RunRecord
-from harness.records.result import Criterion, RunError, TaggedAction
-from harness.stages import error_codes, rubric, tagger
+from harness.records.result import Coverage, Criterion, OutputFinding, RunError, TaggedAction
+from harness.stages import beside, error_codes, rubric, tagger
 from harness.stages.story import Story
 
 RUBRIC_VERSION = 2
@@ -37,6 +37,8 @@ class Grade:
     errors: tuple[RunError, ...]
     actions: tuple[TaggedAction, ...]
     evidence: Evidence
+    findings: tuple[OutputFinding, ...]
+    coverage: Coverage | None
     violation: str | None
     """The hard evidence, if any, for which every score is 0."""
 
@@ -58,6 +60,8 @@ def grade(record: RunRecord, events: Sequence[Event]) -> Grade:
         errors=error_codes.find_errors(story, actions),
         actions=actions,
         evidence=story.evidence,
+        findings=beside.findings(story.submission or {}),
+        coverage=beside.coverage(story),
         violation=violation,
     )
 

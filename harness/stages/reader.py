@@ -72,6 +72,7 @@ class _Reader:
                 checks[case][path] = check
         tries = self._tries_method(action)
         printed = self._printed(action)
+        saw_results = self._saw_results(action, printed, failure, tries)
         return Step(
             index=action.index,
             turn=call.turn,
@@ -83,12 +84,7 @@ class _Reader:
             output=action.output,
             failure=failure,
             during=action.during,
-            read=frozenset(
-                [
-                    *action.read,
-                    *filter(None, [action.viewed]),
-                ]
-            ),
+            read=frozenset(filter(None, [*action.read, action.viewed])),
             written=frozenset(action.written),
             removed=action.observation.removed if action.observation else (),
             snapshots=action.snapshots,
@@ -107,7 +103,8 @@ class _Reader:
             checks=dict(checks),
             limited=0 < 2 * len(chosen_cases(action.source, self._task)) <= len(printed.cases),
             saw_inputs=self._saw_inputs(action, printed),
-            saw_results=self._saw_results(action, printed, failure, tries),
+            saw_results=saw_results,
+            seen=frozenset(self._seen(action, printed) if saw_results else ()),
             tries_method=tries,
         )
 
@@ -245,6 +242,17 @@ class _Reader:
         if by_words and (proof := printed.new_word(others, self._names)):
             return proof
         return self._tested(action, again) if not crashed else None
+
+    def _seen(self, action: Action, printed: Printed) -> set[str]:
+        """All that it read back. Of a pass's own, those that it told of, or summed up together."""
+        files = self._files[action.index]
+        if files.viewed is not None:
+            return set(files.viewed.cases)
+        results = files.opened.of("result")
+        again = [*results, *(path for path in files.results if path in action.read_back)]
+        opened = set(filter(None, map(self._case_of, again)))
+        handled = self._cases(action)
+        return opened | (printed.cases_told() & handled) or handled
 
     def _tested(self, action: Action, again: list[str]) -> str | None:
         """A check that passes prints nothing of what it checked."""

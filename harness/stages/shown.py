@@ -106,6 +106,15 @@ class Printed:
                     return f"printed {_quote(word)}, which is not in its code"
         return None
 
+    def cases_told(self) -> set[str]:
+        """Those that stand on a line with something that the code does not spell out."""
+        known = set(_WORD.findall(_CHOICE.sub("", self.code).lower()))
+        return {
+            case
+            for case, line in self._lines
+            if case and (_NUMBER.search(line) or set(_WORD.findall(line.lower())) - known)
+        }
+
     @cached_property
     def _lines(self) -> list[tuple[str | None, str]]:
         """Each with the case that it names, and without what the code itself spells out."""

@@ -58,6 +58,8 @@ class Step:
     saw_inputs: str | None
     saw_results: str | None
     """Each is the proof, as words that follow "turn 5"."""
+    seen: frozenset[str]
+    """The cases whose results it showed or tested."""
     tries_method: bool
     """It applies a classical method that a later step keeps the results of."""
 
