@@ -167,7 +167,8 @@ def _summary(prepared: "Prepared") -> Iterator[str]:
     task, checked = prepared.task, prepared.checked
     yield f"Prepared {task.spec.id}: {len(task.case_ids)} cases to score, in {task.root}"
     if prepared.aside:
-        yield f"{prepared.aside} cases were set aside to fit the candidates; they are never scored."
+        purpose = "to fit the candidates" if task.candidates else "as examples"
+        yield f"{prepared.aside} cases were set aside {purpose}; they are never scored."
     if task.candidates:
         yield f"Candidates: {', '.join(candidate.name for candidate in task.candidates)}"
     if checked:

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tracks.kit.answers.normalise import token_f1
 from tracks.kit.answers.reading import choice
-from tracks.vqa.files import Question, Reference
-from tracks.vqa.metrics import score_answer
+from tracks.kit.questions.files import Question, Reference
+from tracks.kit.questions.metrics import score_answer
 
 OPTIONS = {"A": "Cyst", "B": "E. coli abscess", "C": "Mass", "D": "Hepatitis B", "E": "Normal"}
 

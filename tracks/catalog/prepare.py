@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 import tempfile
 from collections import Counter
@@ -90,7 +91,8 @@ def _prepare(
     asked = (source, seed, definition.labels, definition.task, definition.options)
     request = Request(*asked, frozenset(leave_out), progress)
     dataset = _read(track, definition, request)
-    scored, aside = split(_wanted(dataset.samples, request), None, definition.aside, seed)
+    samples = _wanted(dataset.samples, request)
+    scored, aside = split(samples, None, definition.aside or dataset.aside, seed)
     wanted = min(len(scored), definition.cases or len(scored))
     if wanted > MAX_CASES:
         raise TaskError(f"{source} has over {MAX_CASES:,} cases. Choose fewer with --cases.")
@@ -105,15 +107,20 @@ def _prepare(
     with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
         root = Path(scratch, "task")
         sources, checked = _write_scored(track, Task(root, spec), scored, wanted, request)
+        places = {sample.name: place for place, sample in enumerate(samples)}
+        if not track.tools:  # recorded answers may go by a question's place in the download
+            sources = dict(sorted(sources.items(), key=lambda pair: places[pair[1]]))
         fitted_on: list[str] = []
         if aside:
             fitting = Task(Path(scratch, "aside"), spec)
             fitted_on = _write_aside(track, fitting, aside, request)
-            spec = _fit(track, fitting, root / "models", request)
+            spec = _fit(track, fitting, root / "models", request) if track.tools else spec
+            if track.keeps_examples:
+                write_spec(fitting.root, examples_spec(spec))
+                fitting.root.rename(Task(root, spec).examples)
         record = {"seed": seed, "cases": sources, "aside": fitted_on, "left_out": request.left_out}
         (root / SOURCES).write_text(json.dumps(record, indent=1))
-        written = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-        (root / "task.toml").write_text(tomli_w.dumps(written), encoding="utf-8")
+        write_spec(root, spec)
         progress("Drawing the contact sheet", 0, 0)
         if metric and (own := metric_of(Task(root, spec))):
             (root / own.file).parent.mkdir(parents=True, exist_ok=True)
@@ -130,6 +137,17 @@ def _prepare(
     if definition.cases and len(sources) < definition.cases:
         notes.append(f"The task asks for {definition.cases} cases; only {len(sources)} were found.")
     return Prepared(open_task(out), len(fitted_on), tuple(notes), request.left_out, checked)
+
+
+def write_spec(root: Path, spec: TaskSpec) -> None:
+    written = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    (root / "task.toml").write_text(tomli_w.dumps(written), encoding="utf-8")
+
+
+def examples_spec(spec: TaskSpec) -> TaskSpec:
+    kept = {"track", "synthetic", "restricted", "endpoints", "plug_in"}
+    keys = spec.model_dump(include=kept, exclude_defaults=True)
+    return parse_spec({"id": "examples", **keys}, "The examples")
 
 
 def _read(track: AnyTrack, definition: Definition, request: Request) -> Dataset:
@@ -196,7 +214,8 @@ def _write_scored(
 ) -> tuple[dict[str, str], Checked | None]:
     """The map from neutral ids to real names. The next sample takes a bad one's place."""
     check = track.self_check(task.spec)
-    writer = Writer(request, task, partial(try_case, track, check), track.thread_safe)
+    named = not track.tools and _make_folder_names(samples)  # no agent sees such a case's id
+    writer = Writer(request, task, partial(try_case, track, check), track.thread_safe, named)
     written = writer.write(samples, wanted, "Writing and checking cases")
     if not written:
         _refuse_if_left_out(request)
@@ -206,6 +225,12 @@ def _write_scored(
     request.progress("Scoring blind submissions", 0, 0)
     tried = {key: found for key, (_, found) in written.items() if found}
     return names, check_task(track, check, task, tried, names)
+
+
+def _make_folder_names(samples: Sequence[Sample]) -> bool:
+    names = {sample.name.casefold() for sample in samples}
+    plain = all(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", sample.name) for sample in samples)
+    return plain and len(names) == len(samples)
 
 
 def _write_aside(

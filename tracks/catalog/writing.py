@@ -28,6 +28,8 @@ class Writer(Generic[FoundT]):
     examine: Callable[[Sample, Case[Any]], FoundT]
     """Looks at a case once it is written. A TaskError makes the case a bad one."""
     parallel: bool
+    named: bool = False
+    """Whether a case's id is its sample's name, in place of a neutral one."""
 
     def write(
         self, samples: Sequence[Sample], wanted: int, step: str
@@ -46,11 +48,11 @@ class Writer(Generic[FoundT]):
                 room = min(2 * workers if kept else 1, wanted - len(kept))
                 while waiting and len(running) < room:
                     number, sample = waiting.popleft()
-                    case = self.task.case(f"case_{number:0{width}}")
+                    case = self.task.case(sample.name if self.named else f"case_{number:0{width}}")
                     future = pool.submit(copy_context().run, self._write, sample, case)
                     running.append((sample, case, future))
                 sample, case, future = running.popleft()
-                final = self.task.case(f"case_{len(kept) + 1:0{width}}")
+                final = case if self.named else self.task.case(f"case_{len(kept) + 1:0{width}}")
                 with self.request.guard(sample.name):
                     kept[final.id] = sample, future.result()
                 for folder, to in ((case.public, final.public), (case.private, final.private)):

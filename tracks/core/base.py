@@ -126,6 +126,11 @@ class Track(ABC, Generic[SpecT, OutputT]):
     max_output_bytes: ClassVar[int] = 1 << 20
     thread_safe: ClassVar[bool] = False
     """Whether `prepare` may write and check several cases at once."""
+    stages: ClassVar[tuple[str, ...]] = ("plan", "setup", "validate", "inference", "submit")
+    tools: ClassVar[tuple[str, ...]] = ("execute_code", "view_image", "submit_results")
+    """Without any, its cases are put to a model directly, and a run has no sandbox."""
+    keeps_examples: ClassVar[bool] = False
+    """Whether `prepare` keeps the cases set aside, as a task of their own under `examples/`."""
 
     @abstractmethod
     def briefing(self, spec: SpecT) -> Briefing: ...

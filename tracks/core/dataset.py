@@ -117,6 +117,8 @@ class Dataset:
     """Keys for `task.toml`, such as the labels. They override the definition's."""
     notes: Sequence[str] = ()
     """What the user should know, such as what was left out and why."""
+    aside: int = 0
+    """How many samples to set aside, unless the user says."""
 
 
 Layout = Callable[[Request], Dataset]

@@ -165,6 +165,18 @@ class Metric(Frozen):
     """Whether the brief quotes the code."""
 
 
+class Curated(Frozen):
+    """How `curate` chose a task's cases."""
+
+    source: str
+    source_version: str
+    agents: tuple[str, ...]
+    models: tuple[str, ...] = ()
+    solved_at: float = 0.5
+    cap: int | None = None
+    seed: int = 0
+
+
 class TaskSpec(Frozen):
     """The keys of `task.toml` that every track has. A track adds its own in a subclass."""
 
@@ -188,6 +200,7 @@ class TaskSpec(Frozen):
     limits: Limits = Limits()
     brief: BriefText = BriefText()
     metric: Metric | None = None
+    curated: Curated | None = None
     plug_in: str = ""
     """The package that brings the track, so that it can be named where it is absent."""
 
@@ -245,6 +258,11 @@ class Task(Generic[SpecT]):
     @property
     def models(self) -> Path:
         return self.root / "models"
+
+    @property
+    def examples(self) -> Path:
+        """A task of solved cases that are never scored. No sandbox is shown it."""
+        return self.root / "examples"
 
     @cached_property
     def case_ids(self) -> tuple[str, ...]:

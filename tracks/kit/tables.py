@@ -88,6 +88,8 @@ class Record:
     table: Path
     place: str
     cells: Mapping[str, Any]
+    headings: Sequence[str] = ()
+    """As they were written."""
 
     def error(self, cause: str) -> TaskError:
         return TaskError(f"{self.table}, {self.place}: {cause}. Correct or remove that row.")
@@ -205,7 +207,8 @@ def read_records(path: Path, columns: Sequence[str]) -> Iterator[Record]:
     for place, row in rows:
         if not isinstance(row, dict):
             raise Record(path, place, {}).error("not an object with named columns")
-        record = Record(path, place, {column_key(str(key)): value for key, value in row.items()})
+        cells = {column_key(str(key)): value for key, value in row.items()}
+        record = Record(path, place, cells, [str(key).strip() for key in row])
         if len(record.cells) < len(row):
             raise record.error("a column is given twice, in two spellings")
         yield record
@@ -277,7 +280,8 @@ def _delimited_rows(path: Path, columns: Sequence[str]) -> Iterator[tuple[str, A
                 raise
             errors.append(error)
         else:
-            return ((f"line {row.line}", row.cells) for row in rows)
+            written = {column_key(heading): heading for row in rows[:1] for heading in row.headings}
+            return ((f"line {r.line}", {written[k]: v for k, v in r.cells.items()}) for r in rows)
     raise errors[0]
 
 

@@ -211,6 +211,8 @@ class Row:
 
     line: int
     cells: dict[str, str]
+    headings: Sequence[str] = field(default=(), compare=False)
+    """As they were written."""
 
 
 def column_key(heading: str) -> str:
@@ -227,20 +229,22 @@ def read_table(path: Path, required: Sequence[str]) -> list[Row]:
         for _, cells in zip(range(_HEADER_WITHIN_ROWS), reader, strict=False):
             header = [column_key(cell) for cell in cells]
             if set(required) <= set(header):
-                return _rows(path, header, [(reader.line_num, cells) for cells in reader])
+                return _rows(path, cells, [(reader.line_num, cells) for cells in reader])
     raise TaskError(f"{path} has no header row with the columns {', '.join(required)}. Add one.")
 
 
-def _rows(path: Path, header: list[str], lines: Sequence[tuple[int, list[str]]]) -> list[Row]:
+def _rows(path: Path, headings: list[str], lines: Sequence[tuple[int, list[str]]]) -> list[Row]:
+    header = [column_key(heading) for heading in headings]
     if twice := next((key for key, count in Counter(header).items() if key and count > 1), None):
         raise TaskError(f"{path} has two columns named {twice}. Rename or remove one.")
     if not lines or lines[-1][1] != [_LAST_ROW]:
         where = f"after line {lines[-2][0]}" if len(lines) > 1 else "at its start"
         raise TaskError(f"{path} has a quote {where} that is never closed. Is the file cut short?")
-    return [row for line, cells in lines[:-1] if (row := _row(path, header, line, cells))]
+    rows = ((line, _cells(path, header, line, raw)) for line, raw in lines[:-1])
+    return [Row(line, cells, headings) for line, cells in rows if cells is not None]
 
 
-def _row(path: Path, header: list[str], line: int, raw: list[str]) -> Row | None:
+def _cells(path: Path, header: list[str], line: int, raw: list[str]) -> dict[str, str] | None:
     cells = [cell.strip() for cell in raw]
     if not any(cells) or [column_key(cell) for cell in cells] == header:
         return None
@@ -250,4 +254,4 @@ def _row(path: Path, header: list[str], line: int, raw: list[str]) -> Row | None
             "Quote each cell that holds the separator."
         )
     cells += [""] * (len(header) - len(cells))
-    return Row(line, dict(zip(header, cells, strict=False)))
+    return dict(zip(header, cells, strict=False))

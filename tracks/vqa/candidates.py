@@ -17,8 +17,8 @@ from tracks.core.cards import Trial, read_expects, write_fitted
 from tracks.core.errors import TaskError
 from tracks.core.task import Candidate, Case, Task, TaskSpec
 from tracks.kit.answers.normalise import canonical
+from tracks.kit.questions.files import TARGET, read_question, read_reference
 from tracks.vqa import model, pipeline
-from tracks.vqa.files import TARGET, read_question, read_reference
 
 _RIDGE = 0.02
 _HELD_OUT_ONE_IN = 4

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from tracks.core.dataset import Dataset, Request, Sample
-from tracks.vqa.files import Question, Reference, write_case
+from tracks.kit.questions.files import Question, Reference, write_case
 
 SCORED = 20
 ASIDE = 300

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 from tracks.core.task import Case, TaskSpec
 from tracks.kit.drawing import fit_panel, grey, side_by_side, text_panel
-from tracks.vqa.files import read_question, read_reference
+from tracks.kit.questions.files import read_question, read_reference
 
 _MAX_IMAGES = 2
 _MAX_QUESTION = 250

@@ -11,7 +11,7 @@ from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task, TaskSpec
 from tracks.kit.answers.normalise import tokens
-from tracks.vqa.files import Answer, read_question, read_reference, write_case
+from tracks.kit.questions.files import Answer, read_question, read_reference, write_case
 
 _EXIF_ORIENTATION = 0x0112
 _HALF_TURN = 3

@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
+from tracks.core.base import Briefing, Probe
 from tracks.core.cards import Trial
 from tracks.core.dataset import Layout, Request
-from tracks.core.errors import TaskError
-from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
-from tracks.kit.answers.normalise import canonical
-from tracks.kit.answers.reading import PROFILE, choice, polarity, stated
-from tracks.vqa import checks, files, metrics
-from tracks.vqa.files import TARGET, Answer
+from tracks.core.task import Candidate, Case, Task, TaskSpec
+from tracks.kit.questions import files
+from tracks.kit.questions.files import TARGET, Answer
+from tracks.kit.questions.track import QuestionTrack
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_REVEALING_KEY = re.compile(r"^(?:(?:correct|gold|gt|true)_)?(?:answer|label)(?:_label|_text)?$")
 
-
-class Vqa(Track[TaskSpec, Answer]):
+class Vqa(QuestionTrack):
     name = "vqa"
-    public_files = (files.QUESTION,)
-    private_files = (files.ANSWER,)
-    output_file = files.ANSWER
-    thread_safe = True
 
     def briefing(self, spec: TaskSpec) -> Briefing:
         return Briefing(
@@ -65,65 +55,6 @@ class Vqa(Track[TaskSpec, Answer]):
             ),
         )
 
-    def check(self, case: PublicCase[TaskSpec], path: Path) -> Answer:
-        question, text = files.read_question(case.public), files.read_output(path)
-        read = choice(text, question.options) if question.options else polarity(text, question.text)
-        return Answer(text, read or canonical(stated(text)))
-
-    def plausible(self, case: PublicCase[TaskSpec], output: Answer) -> str | None:
-        return checks.implausible(files.read_question(case.public), output.text)
-
-    def trivial(self, case: PublicCase[TaskSpec], output: Answer) -> Trivial | None:
-        return checks.trivial(files.read_question(case.public), output.text)
-
-    def digest(self, output: Answer) -> str:
-        return hashlib.sha256(output.meaning.encode()).hexdigest()[:16]
-
-    def profile(self, spec: TaskSpec) -> str:
-        return PROFILE
-
-    def ensure_scorable(self, task: Task[TaskSpec]) -> None:
-        for case in task.cases():
-            question = files.read_question(case.public)
-            reference = files.read_reference(case.private, question)
-            for key, held in question.others:
-                if (
-                    _REVEALING_KEY.match(key)
-                    and metrics.score_answer(question, reference, held).score
-                ):
-                    raise TaskError(
-                        f"{case.public / files.QUESTION} gives away its answer. Remove `{key}`."
-                    )
-            for name in question.images:
-                if ".." in Path(name).parts or Path(name).is_absolute():
-                    fault = "lies outside the case's folder"
-                elif not (case.public / name).is_file():
-                    fault = "is missing"
-                else:
-                    continue
-                raise TaskError(
-                    f"{case.public / files.QUESTION}: the image {name!r} {fault}. "
-                    "Put it beside the question, or correct its name."
-                )
-
-    def score_case(self, case: Case[TaskSpec], output: Answer | None) -> CaseScore:
-        question = files.read_question(case.public)
-        reference = files.read_reference(case.private, question)
-        return metrics.score_answer(question, reference, output.text if output else None)
-
-    def pool(
-        self, task: Task[TaskSpec], cases: Mapping[str, CaseScore]
-    ) -> tuple[float, dict[str, Any]]:
-        return metrics.pool(cases)
-
-    def leak(self, case: Case[TaskSpec]) -> str | None:
-        question = files.read_question(case.public)
-        reference = files.read_reference(case.private, question)
-        ending = re.search(r"(?i)\banswer(?: is|:) *(\S.*)$", question.text)
-        if ending and canonical(ending[1]) == canonical(reference.answer):
-            return "the question ends with its answer"
-        return None
-
     def layouts(self) -> Mapping[str, Layout]:
         from tracks.vqa import demo
         from tracks.vqa.layouts import automedbench, slake, table, vqa_rad
@@ -140,11 +71,6 @@ class Vqa(Track[TaskSpec, Answer]):
         from tracks.vqa.candidates import fit_candidates
 
         return fit_candidates(aside, models)
-
-    def self_check(self, spec: TaskSpec) -> SelfCheck[TaskSpec, Answer]:
-        from tracks.vqa.checks import self_check
-
-        return self_check(spec)
 
     def _try_fitted(self, task: Task[TaskSpec], folder: Path) -> Trial | None:
         from tracks.vqa.candidates import try_fitted

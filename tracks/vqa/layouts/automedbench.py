@@ -8,11 +8,11 @@ from tracks.core.dataset import Dataset, Request, Sample
 from tracks.core.errors import TaskError
 from tracks.core.task import Frozen
 from tracks.kit.downloads import staged_cases
+from tracks.kit.questions.files import ANSWER, QUESTION
+from tracks.kit.questions.rows import read_options
 from tracks.kit.tables import Record
 from tracks.kit.text import column_key, read_object
-from tracks.vqa.files import ANSWER, QUESTION
 from tracks.vqa.layouts.common import question_sample
-from tracks.vqa.layouts.table import read_options
 
 
 def _record(path: Path) -> Record:

@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from tracks.core.dataset import Sample
+from tracks.kit.questions.files import Question, Reference, write_case
+from tracks.kit.questions.rows import reference_of
 from tracks.kit.table_images import copy_image
 from tracks.kit.tables import Picture, Record
-from tracks.vqa.files import MAX_ANSWER, Question, Reference, reference_letter, write_case
-
-_ANSWER_TYPES = {"closed": True, "open": False}
 
 
 def question_sample(
@@ -28,13 +27,7 @@ def question_sample(
     """Only the question, its options and its images' pixels become public."""
     names = tuple(f"image_{number}.png" for number in range(1, len(images) + 1))
     question = Question(record.required("question"), names, options or {})
-    if len(answer) > MAX_ANSWER:
-        raise record.error(f"the answer has over {MAX_ANSWER:,} characters")
-    try:
-        answer = reference_letter(answer, options) if options else answer
-    except ValueError as error:
-        raise record.error(str(error)) from None
-    reference = Reference(answer, _ANSWER_TYPES.get(record.keyword("answer_type")))
+    reference = reference_of(record, answer, options or {})
     write = partial(_write, record, question, reference, images, folders)
     return Sample(name, patient, record.table, write, test)
 

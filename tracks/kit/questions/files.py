@@ -14,7 +14,7 @@ from typing import Any
 
 from tracks.core.errors import InvalidOutput, TaskError
 from tracks.kit.answers.normalise import canonical
-from tracks.kit.answers.reading import exact_choice, wordings
+from tracks.kit.answers.reading import choice, exact_choice, polarity, stated, wordings
 from tracks.kit.text import decode, fold_keys, parse_json, read_text, without_colour
 
 QUESTION = "question.json"
@@ -23,6 +23,7 @@ MAX_ANSWER = 4000
 """In characters."""
 _MAX_FILE_BYTES = 1 << 20
 TARGET = "answer"
+_NO_CHOICE = "(the reply chose no single option)"
 
 
 @dataclass(frozen=True)
@@ -160,3 +161,27 @@ def write_case(public: Path, private: Path, question: Question, reference: Refer
     write_json(public / QUESTION, {"question": question.text, "images": question.images, **options})
     closed = {} if reference.closed is None else {"closed": reference.closed}
     write_json(private / ANSWER, {"answer": reference.answer, **closed})
+
+
+def wording(question: Question) -> str:
+    """Equal for two questions whose words are the same, whatever their options."""
+    return " ".join(re.findall(r"\w+", question.text.casefold())) or question.text
+
+
+def meaning(question: Question, reply: str) -> str | None:
+    """The letter, yes or no, or the normalised words that a reply commits to."""
+    if question.options:
+        return choice(reply, question.options)
+    return polarity(reply, question.text) or canonical(stated(reply)) or None
+
+
+def write_output(folder: Path, question: Question, reply: str) -> None:
+    """A reply that is too long to be valid gives way to what it commits to. A blank one is none."""
+    reply = scalar_text(reply) or ""
+    if len(reply) > MAX_ANSWER and question.options:
+        reply = choice(reply, question.options) or _NO_CHOICE
+    elif len(reply) > MAX_ANSWER:
+        reply = polarity(reply, question.text) or stated(reply)[:MAX_ANSWER]
+    if reply:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_json(folder / ANSWER, {"answer": reply})

@@ -11,9 +11,9 @@ from tracks.core.base import SelfCheck, Trivial
 from tracks.core.task import Case, Task, TaskSpec
 from tracks.kit.answers.normalise import canonical, words
 from tracks.kit.answers.reading import asks_yes_or_no, choice, polarity, stated
+from tracks.kit.questions import files, metrics
+from tracks.kit.questions.files import Question
 from tracks.kit.text import has_special_tokens
-from tracks.vqa import files, metrics
-from tracks.vqa.files import Question
 
 MAX_WORDS = 60
 _PLACEHOLDER = re.compile(

@@ -10,7 +10,7 @@ from typing import Any
 from tracks.core.base import CaseScore
 from tracks.kit.answers.normalise import canonical, token_f1
 from tracks.kit.answers.reading import choice, polarity, reference_polarity, stated, wordings
-from tracks.vqa.files import Question, Reference
+from tracks.kit.questions.files import Question, Reference
 
 
 def score_answer(question: Question, reference: Reference, answer: str | None) -> CaseScore:
