@@ -20,6 +20,7 @@ from harness.batch.claims import silence_seconds
 from harness.batch.folder import BatchFolder, affords
 from harness.batch.local import LOG_FILE, LocalPool
 from harness.batch.manifest import read_manifest, record_plan, refuse_changes, standing
+from harness.batch.outlook import Forecaster, Outlook
 from harness.batch.plan import Plan
 from harness.batch.slurm import SlurmQueue
 from harness.batch.slurm_client import require_slurm
@@ -62,7 +63,7 @@ class Watcher:
 
     note: Callable[[str], None]
     warn: Callable[[str], None]
-    show: Callable[[Status], None]
+    show: Callable[[Status, Outlook], None]
 
 
 def choose_sandbox(plan: Plan, earlier: str = "") -> type[Sandbox]:
@@ -138,6 +139,7 @@ def _require_gpus(plan: Plan, folder: BatchFolder) -> None:
 def see_through(start: Start, kind: str, jobs: int | None, check: bool, to: Watcher) -> Status:
     executor: Executor = SlurmQueue(start, jobs) if kind == "slurm" else LocalPool(start, jobs)
     folder, manifest = start.folder, read_manifest(start.folder)
+    forecaster = Forecaster(start.plan, folder)
     try:
         if kind == "local":
             settle_dead(start)
@@ -151,7 +153,7 @@ def see_through(start: Start, kind: str, jobs: int | None, check: bool, to: Watc
         while _advance(executor):
             began = time.process_time()
             _pass_on_notices(start, to)
-            to.show(read_status(folder, manifest, start.faults))
+            to.show(read_status(folder, manifest, start.faults), forecaster.outlook())
             time.sleep(max(executor.poll_seconds, (time.process_time() - began) / _WATCHING_SHARE))
     except KeyboardInterrupt:  # a fault of this process leaves the runs that are paid for alive
         executor.stop()

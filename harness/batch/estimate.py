@@ -9,6 +9,7 @@ from harness.base.stored import Stored, Versioned
 from harness.batch.folder import BatchFolder
 from harness.batch.grid import models_of
 from harness.batch.manifest import refuse_changes, standing
+from harness.batch.outlook import Forecaster, Outlook
 from harness.batch.plan import Cell, Plan
 from harness.batch.providers import destination
 from harness.machine.network import decide_reach
@@ -42,6 +43,7 @@ class Estimate(Versioned):
     budget_usd: float | None
     spent_usd: float | None
     agents: tuple[AgentEstimate, ...]
+    forecast: Outlook
     data: tuple[DataFlow, ...]
     cells: tuple[Cell, ...]
 
@@ -74,6 +76,7 @@ def estimate(plan: Plan, folder: BatchFolder) -> Estimate:
         budget_usd=budget,
         spent_usd=balance.total("lost", "ended"),
         agents=tuple(agents),
+        forecast=Forecaster(plan, folder).outlook(),
         data=tuple(_flow(plan, task, hosts) for task in plan.tasks),
         cells=plan.cells,
     )

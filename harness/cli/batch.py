@@ -23,7 +23,7 @@ def batch(
     ] = None,
     scratch: Scratch = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Count the runs, bound the cost, say where data goes.")
+        bool, Option("--dry-run", help="Forecast the cost and time, and say where data goes.")
     ] = False,
     check: Annotated[bool, Option(help="First try each task and model once.")] = True,
     json: Json = False,
@@ -49,7 +49,7 @@ def batch(
     for warning in dict.fromkeys(w for agent in plan.agents.values() for w in agent.warnings):
         say(f"Warning: {warning}", "yellow")
     if dry_run:
-        views.print_estimate(estimate(plan, folder), json)
+        views.print_estimate(estimate(plan, folder), jobs or 1, json)
         return
     Interrupts(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     driver.wait_for_room(plan, folder, lambda text: say(text, "yellow"))

@@ -14,6 +14,7 @@ from rich.text import Text
 from harness.batch.driver import Watcher
 from harness.batch.estimate import DataFlow, Estimate
 from harness.batch.folder import BatchFolder
+from harness.batch.outlook import Outlook
 from harness.batch.slurm_client import job_name
 from harness.batch.start import Start
 from harness.batch.status import STATES, Status
@@ -58,27 +59,62 @@ def summary(status: Status) -> str:
     return ", ".join(parts)
 
 
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def _ahead(cost: float | None, seconds: float | None, at_once: int) -> str:
+    known = [money(cost)] if cost else []
+    known += [_duration(seconds / at_once)] if seconds else []
+    return f"about {' and '.join(known)}" if known else ""
+
+
+def _progress(status: Status, outlook: Outlook, at_once: int) -> str:
+    """Where there are several agents, each has a line with its share of what is left."""
+    ahead = _ahead(outlook.cost_usd, outlook.seconds, at_once)
+    lines = [summary(status) + f"; {ahead} to go" * bool(ahead)]
+    for agent in outlook.agents if len(outlook.agents) > 1 else ():
+        if own := _ahead(agent.cost_usd, agent.seconds, at_once):
+            lines.append(f"  {printable(agent.name)}: {agent.to_run} to run, {own}")
+    return "\n".join(lines)
+
+
+def _budget_warning(outlook: Outlook, budget: float | None) -> str:
+    return (
+        f"At this rate the {money(budget)} budget will not finish the batch. "
+        f"It needs about {money(outlook.budget_needed_usd)}."
+    )
+
+
 @contextmanager
 def watching() -> Iterator[Watcher]:
     """One line that changes on a terminal; elsewhere a line now and then. Faults are told once."""
     shown, last = "", -_PLAIN_PROGRESS_SECONDS
     told: set[str] = set()
+    at_once, short = 1, False
 
     def warn(message: str) -> None:
         say(f"Warning: {message}", "yellow")
 
-    def show(status: Status) -> None:
-        nonlocal shown, last
+    def show(status: Status, outlook: Outlook) -> None:
+        nonlocal shown, last, at_once, short
         for cell in status.cells:
             if cell.reason and cell.reason not in told:
                 told.add(cell.reason)
                 warn(f"{cell.name} on {cell.task}: {cell.reason[:300]}")
-        line = summary(status)
+        if outlook.budget_needed_usd is not None and not short:
+            short = True
+            warn(_budget_warning(outlook, status.cost.budget_usd))
+        at_once = max(at_once, status.counts["running"])
+        line, progress = summary(status), _progress(status, outlook, at_once)
         if err().is_terminal:
-            live.update(Text(line), refresh=True)
+            live.update(Text(progress), refresh=True)
         elif line != shown and time.monotonic() - last >= _PLAIN_PROGRESS_SECONDS:
             shown, last = line, time.monotonic()
-            say(line)
+            for part in progress.splitlines():
+                say(part)
 
     live = Live(Text(), console=err(), transient=True, auto_refresh=False, redirect_stdout=False)
     if err().is_terminal:
@@ -110,17 +146,26 @@ def print_status(status: Status, json: bool) -> None:
         _line(f"To read the results: medstage report {status.runs}")
 
 
-def print_estimate(estimate: Estimate, json: bool) -> None:
+def print_estimate(estimate: Estimate, jobs: int, json: bool) -> None:
     if json:
         print_json(estimate.model_dump(mode="json"))
         return
     _line(f"{estimate.runs} runs: {estimate.finished} finished, {estimate.to_run} to run")
-    table = _table("agent", "to run", "each, at most")
+    outlook = estimate.forecast
+    likely = {one.name: _ahead(one.cost_usd, one.seconds, jobs) for one in outlook.agents}
+    table = _table("agent", "to run", "each, at most", "all, going by its finished runs")
     for agent in estimate.agents:
         bound = agent.max_run_cost_usd
         name = Text(printable(agent.name) + " (scripted)" * agent.scripted)
-        table.add_row(name, str(agent.to_run), "no bound" if bound is None else money(bound))
+        most = "no bound" if bound is None else money(bound)
+        table.add_row(name, str(agent.to_run), most, likely[agent.name] or "–")
     out().print(table)
+    if ahead := _ahead(outlook.cost_usd, outlook.seconds, jobs):
+        _line(f"Forecast: {ahead}, with {jobs} at a time.")
+    elif estimate.to_run:
+        _line("For a forecast, finish a run of each agent: start with `repeats = 1`.")
+    if outlook.budget_needed_usd is not None:
+        _line(f"Warning: {_budget_warning(outlook, estimate.budget_usd)}")
     if estimate.max_cost_usd is None:
         _line("Nothing bounds the cost. Set `max_cost`, and `budget`.")
     elif estimate.budget_usd is None:

@@ -29,7 +29,9 @@ def test_the_budget_counts_checks_and_killed_attempts_and_is_never_passed(batch)
             wait_until(lambda: len(provider.requests) == 4)
             assert batch.status()["cost"]["reserved_usd"] == 2
             os.kill(read(batch.attempts()[0] / "worker.json")["pid"], signal.SIGKILL)
-            assert "Raise `budget`" in finishes(process, 2)
+            said = finishes(process, 2)
+        assert "Raise `budget`" in said and "the $5.00 budget will not finish the batch" in said
+        assert "Forecast: about $" in batch.run("--dry-run").stdout
         status, billed = batch.status(), provider.output_tokens / 100
         assert status["cost"]["spent_usd"] == pytest.approx(billed + 1)  # the answer that was lost
         assert 5 - 2 < status["cost"]["spent_usd"] <= 5 and 0 < len(batch.folders()) < 4
