@@ -46,6 +46,8 @@ class InSandbox(Agent):
 
     def __init__(self, settings: AgentSettings) -> None:
         super().__init__(settings)
+        if settings.system_prompt is not None:
+            raise UserError("A program has its own system prompt. Use `extra_brief` instead.")
         self._mounts = tuple(map(_mount, settings.mounts))
         redactor = Redactor(filter(None, [settings.api_key_env]))
         for name, value in settings.env.items():

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness.models.reply import Reply
 
 OptionsT = TypeVar("OptionsT", bound=Frozen)
-WORKER = (
+_WORKER = (
     "You carry out a medical-imaging task on your own, by running code in a sandbox. Before each "
     "action, say briefly what you have learnt and what you will do. Read each result before you "
     "go on."
@@ -38,6 +38,11 @@ class Design(Agent, Generic[OptionsT]):
         except ValidationError as error:
             raise UserError(f"Options of {settings.design}: {explain(error)}.") from None
 
+    def worker_prompt(self, duty: str = "") -> str:
+        """For a role that does the work. Its `duty` holds the design together, and so stays."""
+        chosen = self.settings.system_prompt
+        return f"{_WORKER if chosen is None else chosen} {duty}".strip()
+
 
 def submits(reply: Reply) -> bool:
     return any(call.tool == SUBMIT for call in reply.calls)
@@ -51,4 +56,4 @@ def verdict(text: str) -> str | None:
 
 class React(Design[Frozen]):
     def solve(self, run: Run) -> None:
-        run.chat(system=WORKER).work()
+        run.chat(system=self.worker_prompt()).work()

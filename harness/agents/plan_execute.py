@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness.agents.designs import WORKER, Design
+from harness.agents.designs import Design
 from harness.episode.driving import Run
 from tracks.core.task import Frozen
 
@@ -20,7 +20,7 @@ _PLANNER = (
     "Each says what to do and how to tell that it worked."
 )
 _EXECUTOR = (
-    f"{WORKER} You are given one step of a plan at a time. When it is done, report on it in words, "
+    "You are given one step of a plan at a time. When it is done, report on it in words, "
     "without using a tool. If it cannot be done as planned, begin your report with FAILED."
 )
 _REPLAN = "The executor's reports:\n\n{reports}\n\nList the steps that are still needed."
@@ -41,7 +41,7 @@ class PlanExecute(Design[Options]):
     def solve(self, run: Run) -> None:
         system = _PLANNER.format(steps=self.options.max_steps)
         planner = run.chat("planner", system=system, tools=())
-        executor = run.chat("executor", system=_EXECUTOR)
+        executor = run.chat("executor", system=self.worker_prompt(_EXECUTOR))
         steps, replans = self._plan(planner, executor), self.options.max_replans
         reports = []
         while steps:

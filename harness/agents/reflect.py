@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness.agents.designs import WORKER, Design, submits, verdict
+from harness.agents.designs import Design, submits, verdict
 from harness.base.settings import MAIN_ROLE, STAGES
 from harness.episode.driving import Run
 from harness.episode.history import shortened
@@ -55,7 +55,7 @@ class Reflect(Design[Options]):
         self._objections_left = {"pilot": most if piloting else 0, "outputs": most}
         self._unseen: list[Outcome] = []
         self._critic = run.chat("critic", system=_CRITIC, tools=())
-        run.chat(system=WORKER).work(self._step)
+        run.chat(system=self.worker_prompt()).work(self._step)
 
     def _step(self, agent: Chat, reply: Reply) -> None:
         runs_code = any(call.tool not in (SUBMIT, VIEW) for call in reply.calls)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from harness.agents.designs import WORKER, Design, submits, verdict
+from harness.agents.designs import Design, submits, verdict
 from harness.episode.driving import Run
 from harness.episode.tools import EXECUTE, VIEW
 from tracks.core.task import Frozen
@@ -21,7 +21,7 @@ _PLANNER = (
     "using a tool, tell the engineer what you found and what to do."
 )
 _ENGINEER = (
-    f"{WORKER} You are a team's engineer. A planner has gone before you, and a verifier will check "
+    "You are a team's engineer. A planner has gone before you, and a verifier will check "
     "your outputs when you submit."
 )
 _VERIFIER = (
@@ -45,7 +45,7 @@ class Team(Design[Options]):
     def solve(self, run: Run) -> None:
         self._objections_left = self.options.max_objections
         self._verifier = run.chat("verifier", system=_VERIFIER, tools=(EXECUTE, VIEW))
-        engineer = run.chat("engineer", system=_ENGINEER)
+        engineer = run.chat("engineer", system=self.worker_prompt(_ENGINEER))
         if run.start_at == "plan":
             planner = run.chat("planner", system=_PLANNER, tools=(EXECUTE, VIEW))
             engineer.tell(f"From the planner:\n\n{planner.report(self.options.planner_turns)}")

@@ -62,6 +62,8 @@ class AgentSettings(ModelSettings):
     agent: str | None = None
     """A design, a control, an entry point or `file.py:Class`."""
     extra_brief: str = ""
+    system_prompt: str | None = None
+    """In place of a design's own, for the roles that do the work."""
     roles: dict[str, ModelSettings] = {}
     """Per role, the settings that differ from the agent's own."""
     command: str | None = None

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from harness.base.signals import Interrupts
-from harness.cli.common import say
+from harness.cli.common import Grouped, say
 
 USER_MISTAKE, INFRASTRUCTURE_FAULT = 2, 3
 _COMMANDS = {
@@ -64,7 +64,7 @@ def build_app() -> typer.Typer:
     )
     for name, module in _COMMANDS.items():
         function = "import_" if name == "import" else name
-        app.command(name)(getattr(import_module(f"harness.cli.{module}"), function))
+        app.command(name, cls=Grouped)(getattr(import_module(f"harness.cli.{module}"), function))
     return app
 
 

@@ -7,21 +7,44 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from harness.base.untrusted import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+GRADING = "Grading by a model"
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
-JudgeAddress = Annotated[str | None, typer.Option(metavar="URL", help="The judge's address.")]
+JudgeAddress = Annotated[
+    str | None, typer.Option(metavar="URL", help="The judge's address.", rich_help_panel=GRADING)
+]
 JudgeSettings = Annotated[
-    list[str] | None, typer.Option("--judge-set", metavar="KEY=VALUE", help="Such as vision=true.")
+    list[str] | None,
+    typer.Option(
+        "--judge-set", metavar="KEY=VALUE", help="Such as vision=true.", rich_help_panel=GRADING
+    ),
 ]
 TrustCode = Annotated[
     list[str] | None,
     typer.Option(metavar="HASH", help="Let the task's own metric run, if it has this hash."),
 ]
+
+
+class Grouped(TyperCommand):
+    """Help in sections, without the cost of importing rich."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for one in self.get_params(ctx):
+            is_option = one.param_type_name == "option"
+            if record := one.get_help_record(ctx):
+                title = getattr(one, "rich_help_panel", None) or "Options"
+                sections.setdefault(title if is_option else "Arguments", []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 def print_json(data: Any) -> None:

@@ -14,6 +14,7 @@ import typer
 from typer import Option
 
 from harness.cli.common import (
+    GRADING,
     Json,
     JudgeAddress,
     JudgeSettings,
@@ -31,78 +32,59 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
+def _under(title: str) -> Callable[..., Any]:
+    return lambda value, text, *flags: Option(
+        *flags, metavar=value, help=text, rich_help_panel=title
+    )
+
+
+_task, _agent, _limit = map(_under, ("The task", "The agent", "Limits"))
+_sandbox, _study, _files = map(_under, ("The sandbox", "Diagnosis", "Files"))
+_AGENTS = (
+    "A design, a control, FILE.py:CLASS, or a program: claude-code, codex, gemini-cli, "
+    "mini-swe-agent. [default: react; baseline without --model]"
+)
+_SETTINGS = "Any setting of an agent, such as temperature=0 or system_prompt=TEXT."
+_SANDBOXES = "auto, docker, bubblewrap, apptainer or local."
+Text = str | None
+Texts = list[str] | None
+Folder = Path | None
+
+
 def run(
-    track: Annotated[str | None, Option(help="Run this track's demo task.")] = None,
-    task: Annotated[str | None, Option(metavar="ID_OR_DIR", help="Run this task.")] = None,
-    tier: Annotated[str, Option(metavar="lite|standard", help="The brief.")] = "lite",
-    model: Annotated[str | None, Option(help="As litellm names it: openai/NAME.")] = None,
-    api_base: Annotated[str | None, Option(metavar="URL", help="The model's address.")] = None,
-    agent: Annotated[
-        str | None,
-        Option(
-            help="A design, a control, FILE.py:CLASS, or a program: claude-code, codex, "
-            "gemini-cli, mini-swe-agent. [default: react; baseline without --model]"
-        ),
-    ] = None,
-    name: Annotated[str | None, Option(help="What reports call this agent.")] = None,
-    setting: Annotated[
-        list[str] | None,
-        Option(
-            "--set", metavar="KEY=VALUE", help="Any setting of an agent, such as temperature=0."
-        ),
-    ] = None,
-    command: Annotated[
-        str | None, Option(help="A program to run in the sandbox as the agent.")
-    ] = None,
-    mount: Annotated[
-        list[str] | None,
-        Option(metavar="HOST[:SANDBOX]", help="Show a path to --command, read-only."),
-    ] = None,
-    env: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable for --command.")
-    ] = None,
-    sandbox: Annotated[str, Option(help="auto, docker, bubblewrap, apptainer or local.")] = "auto",
-    image: Annotated[
-        str | None, Option(metavar="NAME_OR_PATH", help="slim, full or your own.")
-    ] = None,
-    network: Annotated[
-        str | None, Option(help="none, allowlist or open. [default: the task's]")
-    ] = None,
-    allow_host: Annotated[list[str] | None, Option(help="Add a host to the allowlist.")] = None,
-    model_cache: Annotated[Path | None, Option(help="Mount these downloaded models.")] = None,
-    max_turns: Annotated[int | None, Option(help="[default: the task's, else 150]")] = None,
-    max_time: Annotated[
-        float | None, Option(metavar="SECONDS", help="[default: the task's, else 3600]")
-    ] = None,
-    max_cost: Annotated[
-        float | None, Option(metavar="USD", help="Start no turn past this.")
-    ] = None,
-    command_timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="[default: the time left]")
-    ] = None,
-    memory: Annotated[
-        str | None, Option(metavar="SIZE", help="[default: the task's, else 16g]")
-    ] = None,
-    cpus: Annotated[float | None, Option(help="CPUs for the sandbox. [default: all]")] = None,
-    max_workspace: Annotated[str, Option(metavar="SIZE", help="Cap on the agent's files.")] = "50g",
-    prune: Annotated[
-        str | None, Option(metavar="SIZE", help="Once scored, delete larger working files.")
-    ] = None,
-    judge: Annotated[
-        str | None, Option(metavar="MODEL", help="Add an LLM's grading of S1-S3.")
-    ] = None,
+    track: Annotated[Text, _task("TRACK", "Run this track's demo task.")] = None,
+    task: Annotated[Text, _task("ID_OR_DIR", "Run this task.")] = None,
+    tier: Annotated[str, _task("lite|standard", "Lite's brief names a model.")] = "lite",
+    model: Annotated[Text, _agent("MODEL", "As litellm names it: openai/NAME.")] = None,
+    api_base: Annotated[Text, _agent("URL", "The model's address.")] = None,
+    agent: Annotated[Text, _agent("AGENT", _AGENTS)] = None,
+    name: Annotated[Text, _agent("NAME", "What reports call this agent.")] = None,
+    setting: Annotated[Texts, _agent("KEY=VALUE", _SETTINGS, "--set")] = None,
+    command: Annotated[Text, _agent("COMMAND", "Run this in the sandbox as the agent.")] = None,
+    mount: Annotated[Texts, _agent("HOST[:SANDBOX]", "Show a path to a program.")] = None,
+    env: Annotated[Texts, _agent("NAME=VALUE", "Set a variable for a program.")] = None,
+    max_turns: Annotated[int | None, _limit("N", "[default: the task's, else 150]")] = None,
+    max_time: Annotated[float | None, _limit("SECONDS", "[default: the task's, else 3600]")] = None,
+    max_cost: Annotated[float | None, _limit("USD", "Start no turn past this.")] = None,
+    command_timeout: Annotated[float | None, _limit("SECONDS", "[default: the time left]")] = None,
+    memory: Annotated[Text, _limit("SIZE", "[default: the task's, else 16g]")] = None,
+    cpus: Annotated[float | None, _limit("N", "CPUs for the sandbox. [default: all]")] = None,
+    max_workspace: Annotated[str, _limit("SIZE", "Cap on the agent's files.")] = "50g",
+    sandbox: Annotated[str, _sandbox("BACKEND", _SANDBOXES)] = "auto",
+    image: Annotated[Text, _sandbox("NAME_OR_PATH", "slim, full or your own.")] = None,
+    network: Annotated[Text, _sandbox("none|allowlist|open", "[default: the task's]")] = None,
+    allow_host: Annotated[Texts, _sandbox("HOST", "Add a host to the allowlist.")] = None,
+    model_cache: Annotated[Folder, _sandbox("DIR", "Mount these downloaded models.")] = None,
+    probe: Annotated[Text, _study("NAME", "Plant this fault in the task.")] = None,
+    start_at: Annotated[Text, _study("STAGE", "Let baseline do the earlier stages.")] = None,
+    forecast: Annotated[bool, _study(None, "Ask what score it expects.", "--forecast")] = False,
+    seed: Annotated[int, _study("N", "Seeds the probe, and the model if it takes one.")] = 0,
+    judge: Annotated[Text, _under(GRADING)("MODEL", "Add an LLM's grading of S1-S3.")] = None,
     judge_api_base: JudgeAddress = None,
     judge_setting: JudgeSettings = None,
-    probe: Annotated[str | None, Option(help="Plant this fault in the task.")] = None,
-    start_at: Annotated[
-        str | None, Option(metavar="STAGE", help="Let baseline do the earlier stages.")
-    ] = None,
-    forecast: Annotated[
-        bool, Option("--forecast", help="Once it has submitted, ask what score it expects.")
-    ] = False,
-    seed: Annotated[int, Option(help="Seeds the probe, and the model where it takes one.")] = 0,
-    scratch: Annotated[Path | None, Option(help="A local folder for the data's copy.")] = None,
-    runs: Annotated[Path, Option(help="Where the run folder is made.")] = Path("runs"),
+    runs: Annotated[Path, _files("DIR", "Where the run folder is made.")] = Path("runs"),
+    scratch: Annotated[Folder, _files("DIR", "A local folder for the data's copy.")] = None,
+    prune: Annotated[Text, _files("SIZE", "Once scored, delete larger working files.")] = None,
     trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:

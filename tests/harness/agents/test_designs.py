@@ -131,3 +131,11 @@ def test_a_team_may_use_several_models_and_only_its_engineer_submits(tmp_path):
     assert played.result.usage.roles["verifier"].cost_usd == pytest.approx(second.cost)
     roles = [call.role for call in played.events("tool_call")]
     assert roles == ["planner", "verifier", "engineer", "engineer"]
+
+
+def test_a_system_prompt_replaces_the_workers_and_leaves_its_duty(tmp_path):
+    chosen = {"agent": "team", "system_prompt": "Be brief."}
+    played = play(tmp_path, lambda request: "VERDICT: approve", chosen)
+    planner, engineer, *_ = (request.system for request in played.provider.requests)
+    assert planner.startswith("You are the planner")
+    assert engineer.startswith("Be brief. You are a team's engineer.")
