@@ -65,7 +65,7 @@ bench-tagger: .venv/.dev ## The tagger against the labelled corpus
 
 lock: .venv/.dev ## Pin the dependencies again
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		pyproject.toml --extra dev --extra dicom --extra parquet --output-file $(LOCK)
+		pyproject.toml --extra dev --extra dicom --extra mcp --extra parquet --output-file $(LOCK)
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "medstage needs Python 3.11 or later. Install it, or give PYTHON=PATH." >&2; exit 2; }
@@ -78,5 +78,5 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml $(LOCK) | $(BIN)/pip
 	@echo "Installing medstage and its test tools into .venv." >&2
-	@$(INSTALL) --editable '.[dev,dicom,parquet]' >&2
+	@$(INSTALL) --editable '.[dev,dicom,mcp,parquet]' >&2
 	@touch .venv/.core $@

@@ -20,6 +20,7 @@ _COMMANDS = {
     "run": "run",
     "play": "driven",
     "fork": "fork",
+    "mcp": "driven",
     "show": "show",
     "score": "score",
     "tasks": "tasks",

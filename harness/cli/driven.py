@@ -46,3 +46,25 @@ def play(
         playing.result(game, options["json"])
     else:
         playing.move(verb, game, text)
+
+
+@with_run_options(*_OF_AN_AGENT, "json")
+def mcp(**options: Any) -> None:
+    """Serve one run to an MCP client, over standard input and output.
+
+    The run begins at the client's first call. --name and --model only label it.
+    """
+    from harness.base.errors import UserError
+    from tracks.catalog.finding import find_task
+    from tracks.core.errors import load_extra
+
+    settings = _settings(options, "mcp")
+    if (spec := find_task(settings.task).spec).restricted:
+        raise UserError(
+            f"{spec.id} is restricted, and an MCP client's model cannot be held to its "
+            "`endpoints`. Use `medstage run`."
+        )
+    load_extra("mcp", "mcp", "`medstage mcp`")
+    from harness.cli.mcp_server import serve
+
+    serve(settings, options["runs"])

@@ -159,7 +159,7 @@ class Provider:
 
     def _write(self, request, step):
         calls = [(f"call_{next(self._ids)}", *pair) for pair in step.calls]
-        write = _anthropic if request.path.endswith("/messages") else _openai
+        write = _anthropic if request.path.partition("?")[0].endswith("/messages") else _openai
         return write(step, calls, *self._bill(request, step))
 
     def _refusal(self, request):
