@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.agents.base import Agent
+    from harness.agents.methods.base import Asking, Method
     from harness.base.errors import InfraError, UserError
     from harness.base.settings import AgentSettings
     from harness.episode.chat import Chat
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
     from tracks.core.task import Candidate, Case, PublicCase, Task, TaskSpec
 
 __all__ = [
-    "Agent", "AgentSettings", "Briefing", "Candidate", "Case", "CaseScore", "Chat", "CommandResult",
-    "Dataset", "Episode", "Image", "InfraError", "InvalidOutput", "Outcome", "Probe",
+    "Agent", "AgentSettings", "Asking", "Briefing", "Candidate", "Case", "CaseScore", "Chat",
+    "CommandResult", "Dataset", "Episode", "Image", "InfraError", "InvalidOutput", "Method",
+    "Outcome", "Probe",
     "ProcessSandbox", "PublicCase", "Reply", "Request", "Result", "Run", "Sample", "Sandbox",
     "SandboxError", "SandboxSpec", "SelfCheck", "Step", "Task", "TaskError", "TaskScore",
     "TaskSpec", "Tool", "Track", "UserError", "episode", "load_runs", "run", "score",
@@ -38,6 +40,7 @@ __all__ = [
 
 _HOMES = {
     "harness.agents.base": ("Agent",),
+    "harness.agents.methods.base": ("Asking", "Method"),
     "harness.base.errors": ("InfraError", "UserError"),
     "harness.episode.chat": ("Chat",),
     "harness.models.reply": ("Reply",),

@@ -16,7 +16,8 @@ from harness.episode.driving import Episode
 from harness.records.folders import find_runs, load_result
 from harness.records.record import RESULT_FILE
 from harness.records.result import Result
-from harness.runs.driven import new_folder, open_driven, ready_to_drive
+from harness.runs.direct import folder_for
+from harness.runs.driven import open_driven, ready_to_drive
 from harness.runs.preflight import get_ready, on_free_gpus
 from harness.runs.runner import carry_out
 from harness.scoring import score_outputs
@@ -47,7 +48,7 @@ def run(
     with building() as progress:
         ready = get_ready(chosen, progress)
     with on_free_gpus(ready) as ready:
-        return carry_out(ready, new_folder(ready, Path(runs)))
+        return carry_out(ready, folder_for(ready, Path(runs)))
 
 
 def episode(
@@ -67,7 +68,7 @@ def episode(
     chosen = _settings(task, {**settings, "tier": tier, "agent": "episode"}, judge)
     with building() as progress:
         ready = ready_to_drive(chosen, progress)
-    return open_driven(ready, new_folder(ready, Path(runs)))
+    return open_driven(ready, folder_for(ready, Path(runs)))
 
 
 def _settings(

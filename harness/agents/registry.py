@@ -10,9 +10,12 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from harness.agents.base import Agent
+from harness.agents.methods.base import Method
 from harness.base.errors import UserError
 from harness.base.hashing import short_hash
 from harness.base.settings import AgentSettings
+from tracks.catalog.registry import get_track
+from tracks.kit.questions.track import QuestionTrack
 
 ENTRY_POINTS = "medstage.agents"
 PROGRAMS = {
@@ -21,6 +24,20 @@ PROGRAMS = {
     "gemini-cli": "programs.known:GeminiCli",
     "mini-swe-agent": "programs.known:MiniSweAgent",
 }
+METHODS = {
+    "zero-shot": "methods.solo:ZeroShot",
+    "few-shot": "methods.solo:FewShot",
+    "cot": "methods.solo:Cot",
+    "self-consistency": "methods.solo:SelfConsistency",
+    "self-refine": "methods.solo:SelfRefine",
+    "multi-persona": "methods.panels:MultiPersona",
+    "medprompt": "methods.solo:Medprompt",
+    "medagents": "methods.panels:MedAgents",
+    "mdagents": "methods.panels:MdAgents",
+    "spo": "methods.searching:Spo",
+    "aflow": "methods.searching:Aflow",
+}
+_CONTROLS = {"baseline": "Baseline", "careless": "Careless", "noop": "Noop"}
 _BUILT_IN = {
     "react": "designs:React",
     "plan-execute": "plan_execute:PlanExecute",
@@ -28,9 +45,8 @@ _BUILT_IN = {
     "team": "team:Team",
     **PROGRAMS,
     "command": "command:Command",
-    "baseline": "controls:Baseline",
-    "careless": "controls:Careless",
-    "noop": "controls:Noop",
+    **METHODS,
+    **{name: f"controls:{control}" for name, control in _CONTROLS.items()},
 }
 _NOT_INSTALLABLE = {
     "openhands": "OpenHands cannot be installed by name: it runs only on Python 3.12, and the "
@@ -46,15 +62,38 @@ def register(agent: type[Agent]) -> str:
     return name
 
 
+def agent_for(settings: AgentSettings, track: str) -> Agent:
+    """The agent as it plays this track. Where there are no tools, the default is `zero-shot`."""
+    played = get_track(track)
+    name = settings.design.strip().lower()
+    if not played.tools and name in _CONTROLS:
+        return _built_in(f"methods.controls:{_CONTROLS[name]}", settings)
+    if not played.tools and name == "react" and settings.agent is None:
+        settings = settings.model_copy(update={"agent": "zero-shot"})
+    agent = make_agent(settings)
+    if not played.tools and not isinstance(agent, Method):
+        raise UserError(
+            f"The {track} track has no sandbox for {settings.design} to work in. Choose one of: "
+            f"{', '.join(METHODS)}."
+        )
+    if isinstance(agent, Method) and not isinstance(played, QuestionTrack):
+        raise UserError(f"{settings.design} answers questions. Give it a qa or a vqa task.")
+    return agent
+
+
+def _built_in(place: str, settings: AgentSettings) -> Agent:
+    module, _, attribute = place.partition(":")
+    agent: Agent = getattr(import_module(f"harness.agents.{module}"), attribute)(settings)
+    return agent
+
+
 def make_agent(settings: AgentSettings) -> Agent:
     name = settings.design.strip()
     for_programs = settings.command or settings.mounts or settings.env
     if for_programs and name.lower() not in ("command", *PROGRAMS):
         raise UserError(f"`command`, `mounts` and `env` are for a program, and not for {name}.")
     if name.lower() in _BUILT_IN:
-        module, _, attribute = _BUILT_IN[name.lower()].partition(":")
-        agent: Agent = getattr(import_module(f"harness.agents.{module}"), attribute)(settings)
-        return agent
+        return _built_in(_BUILT_IN[name.lower()], settings)
     try:
         find = _from_file if agent_file(name) else _plugged_in
         return _checked(_registered.get(name) or find(name), name)(settings)
@@ -116,6 +155,8 @@ def _plugged_in(name: str) -> object:
 def _checked(found: object, name: str) -> type[Agent]:
     if not (isinstance(found, type) and issubclass(found, Agent)):
         raise UserError(f"{name} is not an agent. Make it a subclass of medstage.Agent.")
+    if inspect.isabstract(found) and issubclass(found, Method):
+        raise UserError(f"{name} needs a method `answer(self, asking)`.")
     if inspect.isabstract(found) or inspect.iscoroutinefunction(found.solve):
         raise UserError(f"{name} needs a plain method `solve(self, run)`.")
     return found

@@ -31,8 +31,8 @@ from harness.records.record import (
     TaskRecord,
 )
 from harness.records.result import ProbeOutcome, Result
+from harness.runs.describing import describe_task
 from harness.runs.finish import finish
-from harness.runs.preflight import describe_task
 from harness.stages.derive import derive_result
 from tracks.core.task import Task
 

@@ -17,6 +17,7 @@ Tier = Literal["lite", "standard"]
 Stage = Literal["plan", "setup", "validate", "inference", "submit"]
 STAGES: tuple[Stage, ...] = ("plan", "setup", "validate", "inference", "submit")
 MAIN_ROLE = "agent"
+DEFAULT_CONCURRENCY = 32
 
 
 def as_several(given: str | Iterable[str]) -> Iterable[str]:
@@ -73,6 +74,9 @@ class AgentSettings(ModelSettings):
     env: dict[str, str] = {}
     options: dict[str, Any] = {}
     """Settings of the design itself, such as `checks = false` for `baseline`."""
+    concurrency: int | None = Field(None, ge=1, le=100)
+    """For a method: the most calls that a run makes at once."""
+    calls_per_minute: float | None = Field(None, gt=0)
 
     @property
     def design(self) -> str:

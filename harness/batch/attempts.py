@@ -38,7 +38,9 @@ def whole_trace(run_dir: Path, name: str = TRACE_FILE) -> list[Event] | None:
 
 def cost_of(events: Sequence[Event]) -> tuple[float, bool]:
     """What is known to be spent, with the most that lost answers add; and whether that is all."""
-    parts = [event.cost_usd for event in events if isinstance(event, ModelReply)]
+    parts = [
+        event.cost_usd for event in events if isinstance(event, ModelReply) and not event.reused
+    ]
     parts.append(unanswered_cost(events))
     return total(part or 0.0 for part in parts) or 0.0, None not in parts
 

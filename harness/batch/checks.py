@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.agents.base import Agent
+from harness.agents.methods.base import Asking, Method, Session
+from harness.agents.methods.calls import Call
 from harness.agents.registry import make_agent
 from harness.base.errors import InfraError, UserError
 from harness.base.secrets import Redactor
@@ -98,15 +100,16 @@ def _checks(
 ) -> Iterator[tuple[str, Callable[[], None]]]:
     """The free checks come first."""
     plan = start.plan
-    for cell in {cell.task: cell for cell in cells}.values():
+    for cell in {cell.task: cell for cell in cells if not plan.is_direct(cell)}.values():
         yield f"task {cell.task}", partial(_check_task, start, cell, warnings)
-    models: dict[ModelSettings, Cell] = {}
-    for cell in {cell.name: cell for cell in cells}.values():
+    models: dict[tuple[ModelSettings, bool], Cell] = {}
+    for cell in {(cell.name, plan.is_direct(cell)): cell for cell in cells}.values():
         agent = plan.agent(cell.name)
         if not make_agent(agent).scripted:
-            models |= dict.fromkeys(models_of(agent, None), cell)
-    for model, cell in models.items():
-        yield f"model {model.model}", partial(_check_model, start, cell, model)
+            models |= {(model, plan.is_direct(cell)): cell for model in models_of(agent, None)}
+    for (model, direct), cell in models.items():
+        check = _check_answering if direct else _check_model
+        yield f"model {model.model}", partial(check, start, cell, model)
 
 
 def _ready(start: Start, cell: Cell, agent: AgentSettings, gpus: tuple[str, ...]) -> Ready:
@@ -114,7 +117,7 @@ def _ready(start: Start, cell: Cell, agent: AgentSettings, gpus: tuple[str, ...]
     limits = {"max_turns": 2, "max_time": CHECK_SECONDS}
     settings = start.plan.settings(cell).model_copy(update={**plain, **limits, "agent": agent})
     ready = get_ready(settings, gpus=gpus, cell="check")
-    if ready.image.digest != start.images[cell.task]:
+    if not ready.record.direct and ready.image.digest != start.images[cell.task]:
         raise UserError("The node has another image than the batch. Put one on a shared disk.")
     return ready
 
@@ -173,6 +176,19 @@ def _wanted(ready: Ready) -> dict[str, Any]:
     if not ready.backend.isolated:
         hosts = []
     return {"weights": weights, "hosts": hosts, "requirements": requirements}
+
+
+class _Greeter(Method[Any]):
+    def prepare(self, session: Session) -> None:
+        session.calls.complete(Call("This is a check of the set-up. Reply with OK.", "check"))
+
+    def answer(self, asking: Asking) -> str:
+        return ""
+
+
+def _check_answering(start: Start, cell: Cell, model: ModelSettings) -> None:
+    ready = _ready(start, cell, AgentSettings(**model.model_dump(), agent="zero-shot"), ())
+    _run(start, dataclasses.replace(ready, agent=_Greeter(ready.settings.agent)))
 
 
 def _check_model(start: Start, cell: Cell, model: ModelSettings) -> None:

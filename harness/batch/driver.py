@@ -31,8 +31,9 @@ from harness.machine.disk import disk_trouble
 from harness.machine.gpus import visible_gpus
 from harness.machine.network import decide_reach
 from harness.machine.supplies import offer, stage
-from harness.runs.preflight import choose_backend, choose_image
+from harness.runs.preflight import NO_IMAGE, choose_backend, choose_image
 from sandboxes.base import Image, Progress, Sandbox
+from sandboxes.registry import get_backend
 from tracks.catalog.definitions import requirements_of
 from tracks.catalog.loading import open_task
 
@@ -68,8 +69,11 @@ class Watcher:
 
 def choose_sandbox(plan: Plan, earlier: str = "") -> type[Sandbox]:
     """`auto` takes the backend of the folder's earlier runs, if there are any."""
-    agents = sorted(map(make_agent, plan.grid.agents), key=lambda agent: agent.scripted)
     name = plan.grid.shared.sandbox
+    if not plan.sandboxed:  # it is only a name in the manifest, and need not work here
+        return get_backend(earlier or "local" if name == "auto" else name)
+    names = {cell.name for cell in plan.sandboxed}
+    agents = sorted((make_agent(plan.agent(n)) for n in names), key=lambda agent: agent.scripted)
     if name == "auto" and earlier == "local" and not agents[0].scripted:
         raise UserError(
             "The earlier runs had no isolation, which a model gets only if the grid says "
@@ -86,9 +90,10 @@ def ensure_images(
     wanted = {
         id_: choose_image(chosen, open_task(task.folder), backend, here and task.gpus > 0)
         for id_, task in plan.tasks.items()
+        if any(cell.task == id_ for cell in plan.sandboxed)
     }
     images = {name: backend.ensure_image(name, progress) for name in set(wanted.values())}
-    return {id_: images[name] for id_, name in wanted.items()}
+    return {id_: images[wanted[id_]] if id_ in wanted else NO_IMAGE for id_ in plan.tasks}
 
 
 def wait_for_room(plan: Plan, folder: BatchFolder, warn: Callable[[str], None]) -> None:
@@ -131,7 +136,7 @@ def prepare(plan: Plan, folder: BatchFolder, executor: str, progress: Progress) 
 
 def _require_gpus(plan: Plan, folder: BatchFolder) -> None:
     finished = folder.finished()
-    for task in {cell.task for cell in plan.cells if cell.folder not in finished}:
+    for task in {cell.task for cell in plan.sandboxed if cell.folder not in finished}:
         if (wanted := plan.tasks[task].gpus) and wanted > (found := len(visible_gpus())):
             raise UserError(too_few_gpus(task, wanted, found))
 
@@ -238,7 +243,7 @@ def fetch(
     shared, found = plan.grid.shared, []
     if shared.model_cache is not None:
         shared.model_cache.mkdir(parents=True, exist_ok=True)
-    for id_, tier in dict.fromkeys((cell.task, cell.tier) for cell in plan.cells):
+    for id_, tier in dict.fromkeys((cell.task, cell.tier) for cell in plan.sandboxed):
         task, image = open_task(plan.tasks[id_].folder), images[id_]
         offered, _ = offer(task, tier, decide_reach(task.spec, shared))
         supplies = stage(offered, tier, backend, image, shared.model_cache, progress)

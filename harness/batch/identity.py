@@ -18,6 +18,7 @@ Identity = dict[str, str]
 """A hash of each setting, so that a change can be named and no value is stored."""
 
 _HOW_TO_REACH = {"api_base", "api_key_env", "request_timeout", "max_wait"}
+_HOW_TO_REACH |= {"concurrency", "calls_per_minute"}
 # The backend and the image are fixed for the whole batch.
 _WHERE = {"task", "sandbox", "image", "scratch", "prune", "trust_code"}
 

@@ -11,7 +11,9 @@ from typing import Any
 
 from harness.agents.base import Agent
 from harness.agents.controls import require_controls
-from harness.agents.registry import make_agent
+from harness.agents.methods.base import Method
+from harness.agents.methods.choosing import check_method
+from harness.agents.registry import agent_for
 from harness.base.errors import UserError
 from harness.base.hashing import task_version
 from harness.base.settings import AgentSettings, ModelSettings, RunSettings, Stage, Tier
@@ -27,7 +29,7 @@ from harness.records.result import total
 from harness.scoring import ensure_scorable
 from sandboxes.registry import names as backend_names
 from tracks.catalog.finding import find_task
-from tracks.catalog.registry import probes_of
+from tracks.catalog.registry import get_track, probes_of
 from tracks.core.task import Task
 
 ASSUMED_WINDOW = 200_000
@@ -63,6 +65,8 @@ class PlannedAgent(Stored):
     bound: float | None
     """The most that one run costs, if no answer is lost. None where nothing bounds it."""
     warnings: tuple[str, ...] = ()
+    direct: tuple[str, ...] = ()
+    """The tasks that it plays without a sandbox."""
 
 
 class Plan(Stored):
@@ -80,6 +84,16 @@ class Plan(Stored):
     @property
     def stages(self) -> tuple[Stage | None, ...]:
         return (None, *(stage for stage in self.grid.start_at if stage != "plan"))
+
+    def is_direct(self, cell: Cell) -> bool:
+        return cell.task in self.agents[cell.name].direct
+
+    def gpus(self, cell: Cell) -> int:
+        return 0 if self.is_direct(cell) else self.tasks[cell.task].gpus
+
+    @cached_property
+    def sandboxed(self) -> list[Cell]:
+        return [cell for cell in self.cells if not self.is_direct(cell)]
 
     def agent(self, name: str) -> AgentSettings:
         return next(agent for agent in self.grid.agents if agent.name == name)
@@ -99,6 +113,9 @@ class Plan(Stored):
         for id_, task in self.tasks.items():
             axes = product((None, *task.probes), self.stages, self.grid.tiers, self.agents)
             for probe, stage, tier, name in axes:
+                varied = probe or stage or tier != self.grid.tiers[0]
+                if varied and id_ in self.agents[name].direct:
+                    continue  # a method has no brief, so it would be the same run again
                 identities = (self.agents[name].identity, self.shared)
                 cell = digest([id_, task.version, tier, *identities, probe, stage, repeat])
                 words = (id_, tier, name, probe, stage, f"r{repeat}", cell)
@@ -135,12 +152,18 @@ def make_plan(grid: Grid, grid_file: Path) -> Plan:
             folder=task.root.absolute(),
             version=task_version(task),
             probes=probes[task.spec.id],
-            gpus=task.spec.sandbox.gpus if grid.gpus is None else grid.gpus,
+            gpus=_gpus(grid, task, agents),
         )
         for task in tasks
     }
     shared = shared_identity(grid.shared, grid.gpus)
     return Plan(grid=grid, tasks=planned, agents=agents, shared=shared)
+
+
+def _gpus(grid: Grid, task: Task[Any], agents: dict[str, PlannedAgent]) -> int:
+    if all(task.spec.id in agent.direct for agent in agents.values()):
+        return 0
+    return task.spec.sandbox.gpus if grid.gpus is None else grid.gpus
 
 
 def _check_sandbox(grid: Grid) -> None:
@@ -155,7 +178,7 @@ def _probes_by_task(grid: Grid, tasks: list[Task[Any]]) -> dict[str, tuple[str, 
         if task.spec.id in known:
             raise UserError(f"Two tasks have the id {task.spec.id}. Remove or rename one.")
         ensure_scorable(task, grid.shared.trust_code)
-        if set(grid.start_at) - {"plan"}:
+        if set(grid.start_at) - {"plan"} and get_track(task.spec.track).tools:
             require_controls(task.spec.track)
         known[task.spec.id] = tuple(probes_of(task.spec.track)) if grid.probes else ()
     offered = sorted({probe for probes in known.values() for probe in probes})
@@ -196,26 +219,32 @@ def _plan_agents(grid: Grid, tasks: list[Task[Any]]) -> dict[str, PlannedAgent]:
 
 
 def _plan_agent(grid: Grid, settings: AgentSettings, tasks: list[Task[Any]]) -> PlannedAgent:
-    identity, agent = agent_identity(settings), make_agent(settings)
-    run = grid.shared.model_copy(update={"agent": settings})
-    for task in tasks:
+    identity, run = agent_identity(settings), grid.shared.model_copy(update={"agent": settings})
+    agents = {task.spec.id: agent_for(settings, task.spec.track) for task in tasks}
+    direct = tuple(id_ for id_, agent in agents.items() if isinstance(agent, Method))
+    for task, agent in zip(tasks, agents.values(), strict=True):
+        if isinstance(agent, Method):
+            continue
         decide_reach(task.spec, run)
         agent._check_task(task.root)
         if task.spec.restricted and run.sandbox == "local" and not agent.scripted:
             raise UserError(f"{task.spec.id} is restricted, so it needs an isolating sandbox.")
     if agent.scripted and run.judge is None:
-        return PlannedAgent(identity=identity, spends=False, bound=0.0)
+        return PlannedAgent(identity=identity, spends=False, bound=0.0, direct=direct)
     from harness.models.checks import check_models
 
-    for task in tasks:
+    warnings: list[str] = []
+    for task, agent in zip(tasks, agents.values(), strict=True):
         models = check_models(run, agent.roles, agent._needs_model, task.spec)
+        warnings += check_method(agent, task, models) if isinstance(agent, Method) else ()
     bound = run_bound(run, agent)
     if grid.budget is not None and bound is None:
         raise UserError(
             "A `budget` needs `max_cost`, the limit for one run, and the prices of every model. "
             "Add what is missing."
         )
-    return PlannedAgent(identity=identity, spends=True, bound=bound, warnings=retired(models))
+    said = (*retired(models), *warnings)
+    return PlannedAgent(identity=identity, spends=True, bound=bound, warnings=said, direct=direct)
 
 
 def run_bound(run: RunSettings, agent: Agent) -> float | None:

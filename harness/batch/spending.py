@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 
 from harness.base.errors import InfraError
 from harness.batch.attempts import cost_of
@@ -43,19 +44,23 @@ class Guard:
         self._entry = entry
         self._claim = claim
         self._name = name
-        self._calls: list[Event] = []
+        self._settled = 0.0
+        self._calls: dict[str | None, list[Event]] = defaultdict(list)
+        """By `call`. A method makes thousands, so each is summed up once it has its reply."""
 
     def __call__(self, event: BaseEvent) -> None:
         if isinstance(event, ModelRequest | ToolCall) and not self._claim.held():
             reason = "This worker was silent for so long that another took its cell."
             raise InfraError(reason, "suspended")
         if isinstance(event, ModelRequest | ModelReply | ModelFailure):
-            self._calls.append(event)
+            self._calls[event.call].append(event)
+        if isinstance(event, ModelReply) and event.call:
+            self._settled += cost_of(self._calls.pop(event.call))[0]
         if isinstance(event, ModelFailure) and event.wait_seconds:
             text = f"{self._name} is retrying a call: {event.cause[:200]}"
             self._notices.post(f"{self._name} {event.cause[:8]}", text)
         if isinstance(event, ModelRequest) and self._budget is not None:
-            self._cover(cost_of(self._calls)[0])
+            self._cover(self._settled + sum(cost_of(own)[0] for own in self._calls.values()))
 
     def _cover(self, needed: float) -> None:
         """Lost answers can take a run past what it reserved."""

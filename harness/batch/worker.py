@@ -9,6 +9,7 @@ import socket
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,7 @@ from harness.machine.disk import disk_trouble
 from harness.machine.gpus import lease_gpus, visible_gpus, wait_for_gpus
 from harness.machine.staging import scratch_dir, sweep_scratch
 from harness.records.endings import INTERRUPTED
+from harness.records.record import TRACE_FILE
 from harness.runs.preflight import Ready, get_ready
 from harness.runs.runner import carry_out
 from harness.stages.derive import ending_of
@@ -70,7 +72,7 @@ class Worker:
         backlog = read_backlog(self._start)
         too_many = float("inf")
         for cell in backlog.startable:
-            if (gpus := self._plan.tasks[cell.task].gpus) >= too_many:
+            if (gpus := self._plan.gpus(cell)) >= too_many:
                 continue
             outcome = self.try_cell(cell)
             if outcome in ("finished", "fault"):
@@ -106,7 +108,8 @@ class Worker:
 
     def _trouble(self) -> str | None:
         folders = (self._folder.state, scratch_dir(self._plan.grid.shared.scratch))
-        return disk_trouble(folders) or self._backend.unavailable()
+        needs_engine = bool(self._plan.sandboxed)
+        return disk_trouble(folders) or (self._backend.unavailable() if needs_engine else None)
 
     def _advance(self, cell: Cell, claim: Claim) -> Outcome:
         for entry in attempts.settle(self._folder, cell.folder):
@@ -170,13 +173,15 @@ class Worker:
         ready = get_ready(settings, gpus=gpus, cell=cell.id)
         as_planned = {
             "task": ready.record.task.version == self._plan.tasks[cell.task].version,
-            "image": ready.image.digest == self._start.images[cell.task],
+            "image": ready.record.direct or ready.image.digest == self._start.images[cell.task],
             "agent": agent_identity(settings.agent) == self._plan.agents[cell.name].identity,
         }
         for what, same in as_planned.items():
             if not same:
                 raise UserError(f"The {what} has changed since the batch began. Restore it.")
-        return ready
+        numbers = sorted(self._folder.attempt_numbers(cell.folder))
+        traces = (self._folder.attempt(cell.folder, number) / TRACE_FILE for number in numbers)
+        return replace(ready, earlier=tuple(traces))
 
     def _lost(self, cell: Cell, entry: Entry, began: int) -> Outcome:
         kind, reason = diagnose(self._folder.attempt(entry.cell, entry.attempt))
@@ -188,7 +193,7 @@ class Worker:
 @contextlib.contextmanager
 def gpus_for(start: Start, cell: Cell, wait: bool = False) -> Iterator[tuple[str, ...] | None]:
     """The devices of one run; None while other runs hold too many."""
-    wanted = start.plan.tasks[cell.task].gpus
+    wanted = start.plan.gpus(cell)
     devices = visible_gpus() if wanted else ()
     if len(devices) < wanted:
         raise UserError(too_few_gpus(cell.task, wanted, len(devices)))

@@ -43,6 +43,7 @@ def announce(start: Start, executor: str) -> None:
     left = sum(cell.folder not in finished for cell in plan.cells)
     sandbox = plan.grid.shared.sandbox
     where = "without a sandbox (local)" if sandbox == "local" else f"in {sandbox}"
+    where = where if plan.sandboxed else "with no need of a sandbox"
     say(f"{left} of {len(plan.cells)} cells to run, {where}, into {folder.root}")
     if executor == "slurm":
         say(f"The Slurm jobs are named {job_name(folder)}")

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from rich.live import Live
 from rich.text import Text
 
+from harness.cli import questions
 from harness.cli.common import err, printable, say
 from harness.cli.scorecard import STAGE_STYLES, money
 from harness.records.events import BaseEvent, ModelFailure, ModelReply, Observed, RunEnded
@@ -92,8 +93,9 @@ class _View:
 def watching(record: RunRecord) -> Iterator[Listener]:
     agent = record.agent.name + (" (scripted)" if record.agent.scripted else "")
     where = "without a sandbox (local)" if record.sandbox == "local" else f"in {record.sandbox}"
-    say(f"Running {agent} on {record.task.id}, {record.tier}, {where}")
-    view = _View(record)
+    how = f"{len(record.task.cases):,} questions" if record.direct else f"{record.tier}, {where}"
+    say(f"Running {agent} on {record.task.id}, {how}")
+    view = questions.Progress(record) if record.direct else _View(record)
     if not err().is_terminal:
         yield view
         return

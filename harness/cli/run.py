@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from harness.base.settings import RunSettings
     from harness.records.result import Result
 
+_RESUMES = "The same command resumes. "
+
 Command = Callable[..., None]
 
 
@@ -124,7 +126,9 @@ def finished(result: "Result", json: bool) -> None:
         out().print(scorecard(result), crop=False)
     if result.scores is None:
         reason = result.reason.rstrip(".")
-        raise InfraError(f"{reason}. The run is not scored; see {result.run_dir}")
+        raise InfraError(
+            f"{reason}. {_RESUMES * result.direct}The run is not scored; see {result.run_dir}"
+        )
 
 
 def settings_from(options: dict[str, Any]) -> "RunSettings":
@@ -155,8 +159,8 @@ def _carry_out(
     from harness.base.errors import UserError
     from harness.cli.live import building, watching
     from harness.machine.staging import scratch_dir
-    from harness.records.folders import new_run_name
     from harness.records.record import retired
+    from harness.runs.direct import folder_for
     from harness.runs.preflight import get_ready, on_free_gpus
     from harness.runs.runner import carry_out
 
@@ -165,11 +169,13 @@ def _carry_out(
     record = ready.record
     if track is not None and record.task.track != track.strip().lower():
         raise UserError(f"{record.task.id} is a {record.task.track} task. Leave out --track.")
-    folder = runs / new_run_name(record.task.id, record.tier, record.agent.name, *mark)
+    folder = folder_for(ready, runs, *mark)
+    if resumed := folder.exists():
+        say(f"Resuming {folder}. No reply that it has is asked for again.")
     with _writing("--scratch"):
         scratch_dir(settings.scratch)
     with _writing("--runs"):
-        folder.mkdir(parents=True)
+        folder.mkdir(parents=True, exist_ok=resumed)
     for warning in (*record.warnings, *retired(record.agent.models)):
         say(f"Warning: {warning}", "yellow")
     try:
@@ -177,7 +183,7 @@ def _carry_out(
             return carry_out(ready, folder, listener)
     except KeyboardInterrupt:
         if any(folder.iterdir()):
-            say(f"Interrupted. {_what_is_left(folder)}", "yellow")
+            say(f"Interrupted. {_RESUMES * record.direct}{_what_is_left(folder)}", "yellow")
         else:
             folder.rmdir()
         raise

@@ -15,6 +15,9 @@ from harness.base.settings import STAGES
 from harness.cli.common import printable
 from harness.records.events import Event, Message, ModelReply, RunEnded, ToolCall, ToolResult
 from harness.records.result import Judgement, Result, Scores
+from harness.report.measures import counted
+from harness.report.pools import FLAGS
+from harness.report.statistics import wilson
 
 _COLOURS = ("blue", "cyan", "yellow", "magenta", "green")
 STAGE_STYLES: dict[str, str] = dict(zip(STAGES, _COLOURS, strict=True))
@@ -36,6 +39,8 @@ def scorecard(result: Result) -> RenderableType:
     parts: list[RenderableType] = [Text(), *_heading(result), Text()]
     if result.scores is None:
         parts += [Text("Not scored: an infrastructure fault never counts against the agent.")]
+    elif result.direct:
+        parts += [_accuracy(result), Text(), _stages(result, result.scores), Text()]
     else:
         parts += [_totals(result.scores), Text(), _stages(result, result.scores), Text()]
     return Group(
@@ -51,7 +56,7 @@ def _heading(result: Result) -> list[Text]:
     task = result.task + (" (synthetic)" if result.synthetic else "")
     facts = [
         result.status.replace("_", " "),
-        f"{usage.turns} turn{'s' * (usage.turns != 1)}",
+        counted(usage.turns, "question" if result.direct else "turn"),
         f"{usage.seconds:.1f} s",
         money(usage.cost_usd),
         *(
@@ -59,15 +64,28 @@ def _heading(result: Result) -> list[Text]:
             if usage.input_tokens
             else []
         ),
-        result.sandbox,
+        "no sandbox" if result.direct else result.sandbox,
     ]
-    return [Text(printable(f"{agent} on {task}, {result.tier}"), "bold"), Text(" · ".join(facts))]
+    task += "" if result.direct else f", {result.tier}"
+    return [Text(printable(f"{agent} on {task}"), "bold"), Text(" · ".join(facts))]
 
 
 def _totals(scores: Scores) -> Text:
     return Text.assemble(
         (f"Overall {percent(scores.overall)}", "bold"),
         f"   Agentic {percent(scores.agentic)}   Task {percent(scores.task)}",
+    )
+
+
+def _accuracy(result: Result) -> Text:
+    assert result.scores is not None
+    accuracy, count = result.scores.task or 0.0, result.metrics["questions"]
+    low, high = wilson(accuracy, count)
+    cost = result.metrics["cost_per_question_usd"]
+    each = f"   ${cost:.2g} a question" if cost else ""
+    return Text.assemble(
+        (f"Task {percent(accuracy)}", "bold"),
+        f"   95% interval over questions {percent(low)}–{percent(high)}{each}",
     )
 
 
@@ -78,6 +96,8 @@ def _stages(result: Result, scores: Scores) -> Table:
     table.add_column(overflow="fold")
     for number, stage in enumerate(STAGES, 1):
         score = getattr(scores, f"s{number}")
+        if result.direct and score is None:
+            continue
         unmet = [c for c in result.criteria if c.id.startswith(f"s{number}.") and c.met is False]
         note = unmet[0].why + _cite(unmet[0].turns) if unmet else ""
         note += f" (+{len(unmet) - 1} more)" if len(unmet) > 1 else ""
@@ -112,6 +132,8 @@ def _details(result: Result) -> Table:
         caught = {True: "caught", False: "missed", None: "outcome unknown"}[probe.caught]
         kept = "" if probe.kept is None else f"; kept {probe.kept:.0%} of the clean score"
         rows.append(("Probe", f"{probe.name}: {caught}{kept}"))
+    if result.chose_cases:
+        rows.append(("Curated", FLAGS["chose_cases"]))
     if result.start_at is not None:
         rows.append(("Start", f"at {result.start_at}; baseline did the earlier stages"))
     if result.judged is not None:

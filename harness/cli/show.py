@@ -17,6 +17,7 @@ def show(
 ) -> None:
     """Print a run's actions, criteria and scorecard."""
     from harness.base.errors import UserError
+    from harness.cli.questions import questions
     from harness.cli.scorecard import criteria, one_turn, scorecard, timeline
     from harness.records.folders import find_runs, load_result
     from harness.records.record import RESULT_FILE, TRACE_FILE
@@ -44,4 +45,5 @@ def show(
     if json:
         print_json(result.model_dump(mode="json"))
     else:
-        out().print(timeline(result, events), "", criteria(result), scorecard(result), crop=False)
+        table = questions(run_dir, events) if result.direct else timeline(result, events)
+        out().print(table, "", criteria(result), scorecard(result), crop=False)

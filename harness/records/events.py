@@ -91,6 +91,8 @@ class ModelRequest(BaseEvent):
     type: Literal["model_request"] = "model_request"
     role: str = "agent"
     max_cost_usd: float | None = None
+    call: str | None = None
+    """In a run without a sandbox: a hash of the request, which its failures and its reply share."""
 
 
 class ModelFailure(BaseEvent):
@@ -101,6 +103,7 @@ class ModelFailure(BaseEvent):
     cause: str
     wait_seconds: float = 0.0
     maybe_billed: bool = False
+    call: str | None = None
 
 
 class ModelReply(BaseEvent):
@@ -120,6 +123,20 @@ class ModelReply(BaseEvent):
     """The whole reply in OpenAI's chat format, as it is sent back. The first release kept none."""
     replayed: bool = False
     """In a fork: read from the parent's trace. Its tokens and cost were the parent's."""
+    call: str | None = None
+    reused: bool = False
+    """Paid for before the run was resumed. It is part of the run's cost, but no new spending."""
+
+
+class Answered(BaseEvent):
+    """A method is done with a question."""
+
+    type: Literal["answered"] = "answered"
+    case: str
+    chosen: str | None = None
+    """What its reply commits to."""
+    refusal: str | None = None
+    """Why the provider would not take it."""
 
 
 class Compaction(BaseEvent):
@@ -212,6 +229,7 @@ Event = Annotated[
     | ModelRequest
     | ModelFailure
     | ModelReply
+    | Answered
     | Compaction
     | ToolCall
     | ToolResult

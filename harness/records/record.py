@@ -8,7 +8,9 @@ from typing import Any
 
 from harness.base.settings import Stage, Tier
 from harness.base.stored import Stored, Versioned
+from tracks.core.task import Curated
 
+NO_SANDBOX = "none"
 RUN_FILE = "run.json"
 TRACE_FILE = "trace.jsonl"
 RESULT_FILE = "result.json"
@@ -20,6 +22,8 @@ SNAPSHOTS = "snapshots"
 SHOWN = "shown"
 """Holds the pictures that the agent was shown."""
 OUTPUTS = "outputs"
+EARLIER = "earlier"
+"""Holds the results that `rescore` replaced, and the traces of a run before it was resumed."""
 
 
 class StagedRecord(Stored):
@@ -58,6 +62,7 @@ class TaskRecord(Stored):
     """A hash of the public cases as the agent saw them, with any probe planted."""
     version: str = ""
     """A hash of the whole task before any probe: settings, inputs, references and models."""
+    curated: Curated | None = None
 
 
 class AgentRecord(Stored):
@@ -67,6 +72,8 @@ class AgentRecord(Stored):
     scripted: bool = False
     outside_sandbox: bool = False
     """A user's Python agent runs in the harness, where it could read anything."""
+    recorded: bool = False
+    """Its answers were imported, and no model was called here."""
     models: dict[str, dict[str, Any]] = {}
     """Per role, the prices, context window and abilities that were in force."""
 
@@ -126,3 +133,22 @@ class RunRecord(Versioned):
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
     warnings: tuple[str, ...] = ()
+
+    @property
+    def direct(self) -> bool:
+        """Whether its questions were put to a model directly."""
+        return self.sandbox == NO_SANDBOX
+
+    @property
+    def chose_cases(self) -> bool:
+        """Whether this agent, or its model, is among those whose failures chose the cases."""
+        curated, agent = self.task.curated, self.agent
+        if curated is None:
+            return False
+        models = set(map(model_key, curated.models))
+        return agent.name in curated.agents or model_key(agent.model or "") in models
+
+
+def model_key(model: str) -> str:
+    """Equal for one model under several routes, as `openai/gpt-4o` and `GPT-4o` are."""
+    return model.rpartition("/")[2].strip().casefold()

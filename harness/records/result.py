@@ -174,6 +174,11 @@ class Result(Versioned):
     """What spoiled the run, if it has no scores."""
     scripted: bool = False
     outside_sandbox: bool = False
+    direct: bool = False
+    """Its questions were put to a model directly, with no sandbox."""
+    recorded: bool = False
+    chose_cases: bool = False
+    """The task was curated from this agent's failures, or its model's."""
     synthetic: bool = False
     restricted: bool = False
     references_reachable: bool = False
@@ -210,13 +215,13 @@ def spending(replies: Sequence[ModelReply]) -> Spending:
 
 def unanswered_cost(events: Sequence[BaseEvent]) -> float | None:
     """The most that requests can have cost whose answer never reached the trace."""
-    pending: dict[str, list[float | None]] = defaultdict(list)
+    pending: dict[object, list[float | None]] = defaultdict(list)
     lost = []
     for event in events:
         if isinstance(event, ModelRequest):
-            pending[event.role].append(event.max_cost_usd)
-        elif isinstance(event, ModelReply | ModelFailure) and pending[event.role]:
-            bound = pending[event.role].pop()
+            pending[event.role, event.call].append(event.max_cost_usd)
+        elif isinstance(event, ModelReply | ModelFailure) and pending[event.role, event.call]:
+            bound = pending[event.role, event.call].pop()
             if isinstance(event, ModelFailure) and event.maybe_billed:
                 lost.append(bound)
     return total([*lost, *(bound for bounds in pending.values() for bound in bounds)])

@@ -62,10 +62,11 @@ class Trace:
         self._file = path.open("ab", buffering=0)
         self._end_last_line()
 
-    def append(self, event: EventT) -> EventT:
+    def append(self, event: EventT, turn: int | None = None) -> EventT:
         """Stamp `event`, write it, and return it as stamped."""
         with self._lock:
-            stamp = {"seq": self._seq + 1, "time": round(time.time(), 3), "turn": self.turn}
+            turn = self.turn if turn is None else turn
+            stamp = {"seq": self._seq + 1, "time": round(time.time(), 3), "turn": turn}
             event = event.model_copy(update=stamp)
             line = self.redactor.json(event)
             self._write(line.encode() + b"\n", event)

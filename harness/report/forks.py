@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from harness.records.result import Forked, Result
-from harness.report.statistics import ALPHA
+from harness.report.statistics import ALPHA, wilson
 
 MIN_GAIN = 0.05
 """By how much a fork must beat its parent's task score for the parent to count as lost."""
@@ -73,7 +73,7 @@ def _search(group: Sequence[tuple[str, Result, Forked]], names: Mapping[str, str
         own = {run: forked for run, _, forked in group if forked.turn == turn}
         wins = sum(scores[run] >= success for run in own)
         mean, differing = fmean(map(scores.__getitem__, own)), [f.differences for f in own.values()]
-        chance = (wins / len(own), *_wilson(wins, len(own)))
+        chance = (wins / len(own), *wilson(wins / len(own), len(own)))
         points.append(Point(turn, list(own), wins, *chance, mean, sum(map(bool, differing))))
     failed = parent.task_score is not None and parent.task_score < success
     lost, p = _fall(points, parent.turns) if failed else (None, None)
@@ -112,13 +112,6 @@ def _bar(parent: Forked, best: float) -> float:
         return parent.success
     own = parent.task_score or 0.0
     return own + max((best - own) / 2, MIN_GAIN)
-
-
-def _wilson(wins: int, runs: int) -> tuple[float, float]:
-    from scipy.stats import binomtest
-
-    found = binomtest(wins, runs).proportion_ci(1 - ALPHA, "wilson")
-    return float(found.low), float(found.high)
 
 
 def _fall(points: Sequence[Point], last_turn: int) -> tuple[tuple[int, int] | None, float | None]:

@@ -18,6 +18,10 @@ FLAGS = {
     "outside_sandbox": "The agent's code ran outside the sandbox, where it could read anything.",
     "references_reachable": "The task's references were within the agent's reach.",
     "restricted": "The task is restricted, so its images and text are left out.",
+    "recorded": "Its answers were imported, and no model was called here.",
+    "writes_code": "It ran in a sandbox and wrote code. Only its task score is shown here.",
+    "chose_cases": "The task keeps the cases that this agent or its model failed, among others. "
+    "That lowers its score beside those of agents that had no part in the choice.",
 }
 _MAX_WARNINGS = 8
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Literal
 
 Cell = tuple[str, str]
@@ -82,6 +82,14 @@ def difference(a: Sample, b: Sample) -> Difference | None:
         return Difference(fmean(means_a), fmean(means_b), mean, None, None, None, 1)
     low, high = max(mean - reach, -1.0), min(mean + reach, 1.0)
     return Difference(fmean(means_a), fmean(means_b), mean, low, high, p, len(tasks))
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """Wilson's interval for a share of `count` trials."""
+    pull = NormalDist().inv_cdf(1 - ALPHA / 2) ** 2 / count
+    reach = math.sqrt(pull * max(share * (1 - share), 0.0) + pull**2 / 4)
+    centre = share + pull / 2
+    return max(0.0, (centre - reach) / (1 + pull)), min(1.0, (centre + reach) / (1 + pull))
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:

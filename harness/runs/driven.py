@@ -8,7 +8,6 @@ from pathlib import Path
 from harness.agents.base import Agent
 from harness.base.settings import RunSettings
 from harness.episode.driving import Episode, Run
-from harness.records.folders import new_run_name
 from harness.runs.preflight import Ready, get_ready, on_free_gpus
 from harness.runs.runner import open_episode
 from sandboxes.base import Progress
@@ -25,11 +24,6 @@ class _Caller(Agent):
 
 def ready_to_drive(settings: RunSettings, progress: Progress) -> Ready:
     return get_ready(settings, progress, agent=_Caller(settings.agent))
-
-
-def new_folder(ready: Ready, runs: Path) -> Path:
-    record = ready.record
-    return runs / new_run_name(record.task.id, record.tier, record.agent.name)
 
 
 def open_driven(ready: Ready, run_dir: Path) -> Episode:

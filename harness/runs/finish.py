@@ -31,6 +31,7 @@ from harness.records.result import Result
 from harness.records.trace import Trace
 from harness.runs.probes import plant, probe_outcome
 from harness.scoring import Scorer, ensure_scorable
+from harness.stages.answering import with_costs
 from harness.stages.derive import derive_result, ending_of, events_of
 from tracks.catalog.finding import find_task
 from tracks.core.base import TaskScore
@@ -69,7 +70,7 @@ def finish(
     save(run_dir / RESULT_FILE, result)  # before the judge, which may be slow or fail
     if result.scores is None:
         return result
-    if judge is not None:
+    if judge is not None and not result.direct:
         from harness.judge.judging import judge_run
 
         result = result.model_copy(update={"judged": judge_run(run_dir, result, judge, gate)})
@@ -92,6 +93,8 @@ def score_run(run_dir: Path, scorer: Scorer | None = None, trusted: Collection[s
         probe = probe_outcome(record, workspace, scoring, task_score)
         if not record.task.restricted:
             _draw_worst(run_dir.absolute() / PICTURES, workspace, task_score, scoring)
+    if record.direct:
+        task_score = with_costs(task_score, record, events)
     result = derive_result(run_dir, task_score)
     changed = ("Scored against a later version of the task.",) * (version != record.task.version)
     update = {"probe": probe, "task_version": version, "warnings": (*result.warnings, *changed)}

@@ -20,7 +20,8 @@ from harness.base.secrets import Redactor
 from harness.base.settings import parse_settings
 from harness.base.signals import Interrupts
 from harness.episode.driving import Episode
-from harness.runs.driven import new_folder, open_driven, ready_to_drive
+from harness.runs.direct import folder_for
+from harness.runs.driven import open_driven, ready_to_drive
 from harness.runs.remote import SOCKET, Shown
 from sandboxes.base import SandboxError
 from tracks.core.errors import TaskError
@@ -109,7 +110,7 @@ def _host(order: dict[str, Any], news: TextIO) -> None:
             listener.listen()
             settings = parse_settings(order["settings"])
             ready = ready_to_drive(settings, lambda message: tell(progress=message))
-            run_dir = new_folder(ready, Path(order["runs"]))
+            run_dir = folder_for(ready, Path(order["runs"]))
             episode = open_driven(ready, run_dir)
             if episode.done:
                 raise InfraError(f"{episode.close().reason} The run is not scored; see {run_dir}")

@@ -3,49 +3,50 @@
 from __future__ import annotations
 
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
-from functools import cache
-from importlib import metadata
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from briefs import Terms, render_brief
 from harness.agents.base import Agent
 from harness.agents.controls import require_controls
-from harness.agents.registry import is_foreign, make_agent
+from harness.agents.methods.base import Method
+from harness.agents.methods.choosing import check_method
+from harness.agents.registry import agent_for, is_foreign
 from harness.base.errors import UserError
-from harness.base.hashing import files_under, inputs_hash, short_hash, task_version
-from harness.base.secrets import HIDDEN, public_url
+from harness.base.hashing import short_hash, task_version
 from harness.base.settings import RunSettings
 from harness.machine.gpus import visible_gpus, wait_for_gpus
 from harness.machine.network import Reach, decide_reach
 from harness.machine.supplies import Supplies, offer, stage
 from harness.records.record import (
-    AgentRecord,
-    CandidateRecord,
+    NO_SANDBOX,
     RunLimits,
     RunRecord,
-    StagedRecord,
-    TaskRecord,
 )
 from harness.runs import forks
+from harness.runs.describing import (
+    describe_agent,
+    describe_task,
+    software_versions,
+    without_credentials,
+)
 from harness.runs.probes import plant
 from harness.scoring import ensure_scorable
 from sandboxes.base import Image, Progress, Sandbox
 from sandboxes.inside.limits import KEPT_BYTES
 from sandboxes.recipe import CUDA_12, why_too_old_for_full
-from sandboxes.registry import choose
-from tracks.catalog.definitions import lite_model, reference_hosts
+from sandboxes.registry import choose, get_backend
 from tracks.catalog.finding import find_task
 from tracks.catalog.registry import get_track
-from tracks.core.task import CARD, Candidate, Task
+from tracks.core.task import Task
 
-_RECORDED_PACKAGES = ("medstage", "litellm", "numpy", "scipy", "nibabel", "scikit-image")
+NO_IMAGE = Image("", "")
+_A_YEAR = 365 * 86400.0
+"""In seconds. How long questions take depends on their number, so by default nothing limits it."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class Ready:
     record: RunRecord
     """Its `id` is set when the run gets a folder."""
     supplies: Supplies
+    earlier: tuple[Path, ...] = ()
+    """For a method: traces of the same run, whose replies need not be paid for again."""
 
 
 def _quiet(message: str) -> None:
@@ -82,9 +85,13 @@ def get_ready(
     clean = task = find_task(settings.task)
     track = get_track(task.spec.track)
     ensure_scorable(task, settings.trust_code)
+    if agent is not None and not track.tools:
+        raise UserError(f"The {track.name} track has no tools to drive. Use `medstage run`.")
+    agent = agent or agent_for(settings.agent, track.name)
+    if isinstance(agent, Method):
+        return _ready_to_ask(settings, task, agent, cell)
     if settings.start_at not in (None, "plan"):
         require_controls(task.spec.track)
-    agent = agent or make_agent(settings.agent)
     agent._check_task(task.root)
     models = _check_models(settings, agent, task)
     reach = decide_reach(task.spec, settings)
@@ -123,14 +130,7 @@ def get_ready(
             update={"folder": str(clean.root)}
         ),
         tier=settings.tier,
-        agent=AgentRecord(
-            name=settings.agent.label,
-            design=settings.agent.design,
-            model=settings.agent.model,
-            scripted=agent.scripted,
-            outside_sandbox=is_foreign(agent),
-            models=models,
-        ),
+        agent=describe_agent(settings.agent, agent, models),
         limits=limits,
         sandbox=backend.name,
         image=image.reference,
@@ -143,13 +143,54 @@ def get_ready(
         start_at=None if settings.start_at == "plan" else settings.start_at,
         seed=settings.seed,
         cell=cell,
-        settings=_without_credentials(settings.model_dump(mode="json", exclude_defaults=True)),
-        versions=_versions() | agent._versions,
+        settings=without_credentials(settings.model_dump(mode="json", exclude_defaults=True)),
+        versions=software_versions() | agent._versions,
         warnings=(*_warnings(agent, backend, task, reach, gpus), *withheld, *track.cautions(clean)),
     )
     if source and settings.fork:
         record = forks.as_fork(record, settings.fork, source, agent)
     return Ready(settings, task, agent, backend, image, reach, brief, record, supplies)
+
+
+def _ready_to_ask(
+    settings: RunSettings, task: Task[Any], method: Method[Any], cell: str | None
+) -> Ready:
+    """A method needs no engine, image or network of its own."""
+    if settings.probe or settings.start_at not in (None, "plan") or settings.fork:
+        raise UserError("A run without a sandbox has no probes, stages to start at, or forks.")
+    idle = [name for name in ("judge", "max_turns", "forecast") if getattr(settings, name)]
+    settings = settings.model_copy(update={"agent": method.settings, "judge": None})
+    models = _check_models(settings, method, task)
+    warnings = [
+        *check_method(method, task, models),
+        *(f"`{name}` does not apply to a run without a sandbox." for name in idle),
+        *get_track(task.spec.track).cautions(task),
+    ]
+    limits = task.spec.limits
+    max_time = limits.max_time if "max_time" in limits.model_fields_set else _A_YEAR
+    brief = f"{method.settings.design} puts each question of {task.spec.id} to its model."
+    record = RunRecord(
+        id="",
+        started=datetime.now(UTC),
+        task=describe_task(task, task_version(task)),
+        tier=settings.tier,
+        agent=describe_agent(settings.agent, method, models),
+        limits=RunLimits(
+            max_turns=len(task.case_ids),
+            max_time=settings.max_time or max_time,
+            max_cost=settings.max_cost,
+        ),
+        sandbox=NO_SANDBOX,
+        seed=settings.seed,
+        cell=cell,
+        settings=without_credentials(
+            settings.model_dump(mode="json", exclude_defaults=True, exclude={"forecast"})
+        ),
+        versions=software_versions(),
+        warnings=tuple(warnings),
+    )
+    nowhere = (get_backend("local"), NO_IMAGE, Reach("none", (), False))
+    return Ready(settings, task, method, *nowhere, brief, record, Supplies())
 
 
 @contextmanager
@@ -181,54 +222,6 @@ def choose_image(
             f'in a grid image = "{CUDA_12}".'
         )
     return CUDA_12
-
-
-def describe_task(task: Task[Any], version: str, supplies: Supplies | None = None) -> TaskRecord:
-    named = lite_model(task)
-    return TaskRecord(
-        id=task.spec.id,
-        track=task.spec.track,
-        output_file=get_track(task.spec.track).output_file,
-        cases=task.case_ids,
-        candidates=tuple(_describe(task, c, supplies or Supplies()) for c in task.candidates),
-        lite_model=named.name if named else None,
-        synthetic=task.spec.synthetic,
-        restricted=task.spec.restricted,
-        endpoints=task.spec.endpoints,
-        reference_hosts=reference_hosts(task.spec),
-        folder=str(task.root),
-        inputs_hash=inputs_hash(task),
-        version=version,
-    )
-
-
-def _describe(task: Task[Any], candidate: Candidate, supplies: Supplies) -> CandidateRecord:
-    parts = [p for p in supplies.parts if p.candidate == candidate.name and not p.shipped]
-    names = files_under(task.models / candidate.name)
-    names += [str(PurePath(part.download.to, name)) for part in parts for name in part.files]
-    if candidate.weights:
-        names = [name for name in names if any(_is_under(name, one) for one in candidate.weights)]
-    else:
-        names = [name for name in names if name.lower() not in (CARD, "readme.md")]
-    return CandidateRecord(
-        name=candidate.name,
-        fits=candidate.fits,
-        weights=tuple(f"{candidate.name}/{name}" for name in names),
-        source=candidate.source,
-        staged=tuple(StagedRecord(address=p.download.address, revision=p.revision) for p in parts),
-        packages=supplies.packages.get(candidate.name, ()),
-    )
-
-
-def _is_under(name: str, pattern: str) -> bool:
-    """Whether the glob matches the file or a folder above it."""
-    parts, wanted = PurePath(name).parts, PurePath(pattern).parts
-    if wanted[:1] == ("**",):
-        rest = "/".join(wanted[1:])
-        return any(_is_under("/".join(parts[skip:]), rest) for skip in range(len(parts)))
-    if not wanted or not parts:
-        return not wanted
-    return fnmatchcase(parts[0], wanted[0]) and _is_under("/".join(parts[1:]), "/".join(wanted[1:]))
 
 
 def _check_models(settings: RunSettings, agent: Agent, task: Task[Any]) -> dict[str, Any]:
@@ -276,28 +269,3 @@ def _warnings(
         f"The task asks for {wanted} GPU, and the run had {len(gpus)}.": len(gpus) < wanted,
     }
     return tuple(warning for warning, applies in candidates.items() if applies)
-
-
-def _without_credentials(settings: dict[str, Any]) -> dict[str, Any]:
-    """Addresses may hold a password, and a program's variables anything."""
-    shown = {}
-    for key, value in settings.items():
-        if key == "api_base" and isinstance(value, str):
-            value = public_url(value)
-        elif key == "env" and isinstance(value, dict):
-            value = dict.fromkeys(value, HIDDEN)
-        elif isinstance(value, dict):
-            value = _without_credentials(value)
-        shown[key] = value
-    return shown
-
-
-@cache
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for package in _RECORDED_PACKAGES:
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions

@@ -11,13 +11,11 @@ from harness.base.settings import ModelSettings
 from harness.base.stored import load, save, write_atomically
 from harness.records.events import RunEnded
 from harness.records.folders import load_record, load_result
-from harness.records.record import RESULT_FILE, TASK_SCORE_FILE
+from harness.records.record import EARLIER, RESULT_FILE, TASK_SCORE_FILE
 from harness.records.result import Result
 from harness.runs.finish import CannotScore, Scored, score_run
 from harness.stages.derive import derive_result, events_of
 from tracks.core.base import TaskScore
-
-EARLIER = "earlier"
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def rescore(
             f"The task score was kept. {reason}",
         )
     judged = before.judged if before else None
-    if judge is not None and scored.result.scores is not None:
+    if judge is not None and scored.result.scores is not None and not scored.result.direct:
         from harness.judge.judging import judge_run
 
         judged = judge_run(run_dir, scored.result, judge)

@@ -28,6 +28,7 @@ from harness.records.events import Message, ToolResult
 from harness.records.record import RUN_FILE, TRACE_FILE, WORKSPACE, RunRecord
 from harness.records.result import Result
 from harness.records.trace import Listener, Trace
+from harness.runs.direct import ask_all
 from harness.runs.finish import finish
 from harness.runs.preflight import Ready, get_ready
 from harness.scoring import Scorer
@@ -49,6 +50,8 @@ def carry_out(
     A fault during the run gives an `infra_error` result. One during scoring is raised, and
     `finish` can score the folder later. KeyboardInterrupt is raised again once all is clean.
     """
+    if ready.record.direct:
+        return ask_all(ready, run_dir, listener, gate)
     with open_episode(ready, run_dir, listener, gate) as episode:
         if not episode.done:
             solve = _solve_foreign if ready.record.agent.outside_sandbox else _solve

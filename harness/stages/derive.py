@@ -11,6 +11,7 @@ from harness.records.record import TRACE_FILE, Parent
 from harness.records.result import Difference, Forked, ProbeOutcome, Result, Scores, usage_of
 from harness.records.trace import read_trace
 from harness.stages import beside
+from harness.stages.answering import as_direct
 from harness.stages.grader import RUBRIC_VERSION, Grade, grade
 from tracks.core.base import TaskScore
 
@@ -38,7 +39,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
     forecast = beside.forecast(events, record.task.cases)
     wanted = record.settings.get("forecast") and ending.status == "submitted"
     unread = [_NO_FORECAST] if wanted and forecast is None and not record.agent.scripted else []
-    return Result(
+    result = Result(
         run_dir=str(run_dir.absolute()),
         task=record.task.id,
         track=record.task.track,
@@ -58,6 +59,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         cause=ending.cause,
         scripted=record.agent.scripted,
         outside_sandbox=record.agent.outside_sandbox,
+        chose_cases=record.chose_cases,
         synthetic=record.task.synthetic,
         restricted=record.task.restricted,
         references_reachable=record.references_reachable,
@@ -75,6 +77,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         cell=record.cell,
         warnings=(*record.warnings, *relayed, *unread),
     )
+    return as_direct(result, record, events, task_score) if record.direct else result
 
 
 def _forked(parent: Parent, events: Sequence[Event]) -> Forked:

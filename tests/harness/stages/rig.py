@@ -16,7 +16,7 @@ from harness.machine.staging import staged
 from harness.observe.observer import Observer
 from harness.records.events import Observed, RunEnded, Submission, ToolCall, ToolResult
 from harness.records.record import AgentRecord, RunLimits, RunRecord
-from harness.runs.preflight import describe_task
+from harness.runs.describing import describe_task
 from harness.scoring.child import Requests
 from harness.stages.grader import grade
 from sandboxes.base import SandboxSpec

@@ -1,0 +1,1 @@
+"""Agents that put each question to a model directly, with no sandbox and no tools."""
