@@ -25,6 +25,8 @@ _COMMANDS = {
     "score": "score",
     "tasks": "tasks",
     "prepare": "prepare",
+    "curate": "curating",
+    "screen": "curating",
     "doctor": "tasks",
     "batch": "batch",
     "status": "batch",

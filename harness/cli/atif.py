@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from harness.cli import curating
 from harness.cli.common import Json, TrustCode, out, print_json, printable, say
 
 
@@ -38,7 +39,9 @@ def export(
 
 
 def import_(
-    path: Annotated[Path, Argument(help="An ATIF file, or a folder of them.")],
+    path: Annotated[
+        Path, Argument(help="An ATIF file or a folder of them, or a table of answers.")
+    ],
     task: Annotated[
         str | None, Option(metavar="ID_OR_DIR", help="The task that the agent was given.")
     ] = None,
@@ -56,11 +59,22 @@ def import_(
     model_cache: Annotated[
         Path | None, Option(help="For --replay: the models that the agent had.")
     ] = None,
+    method: Annotated[
+        str | None, Option(help="For a table that names none: how its models were asked.")
+    ] = None,
+    prices: Annotated[
+        Path | None, Option(metavar="CSV", help="For a table: model, input_price, output_price.")
+    ] = None,
     runs: Annotated[Path, Option(help="Where the run folders are made.")] = Path("runs"),
     trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:
-    """Make runs, with stage tags, from another harness's ATIF trajectories."""
+    """Make runs from another harness's ATIF trajectories, or recorded answers."""
+    if curating.is_table(path):
+        if outputs or replay or task is None:
+            raise BadParameter("a table of answers takes --task, and no --outputs or --replay.")
+        curating.import_answers(path, task, runs, name, method, prices, trust_code or (), json)
+        return
     from harness.atif.importing import Known, find_trajectories, import_run
     from harness.atif.replaying import replay_run
     from harness.base.errors import UserError

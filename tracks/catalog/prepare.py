@@ -26,7 +26,7 @@ from tracks.core.errors import TaskError
 from tracks.core.own_metric import metric_of
 from tracks.core.task import TASK_FORMAT, Task, TaskSpec
 from tracks.kit.split import split
-from tracks.kit.text import Encodings
+from tracks.kit.text import Encodings, read_object
 
 CONTACT_SHEET = "private/contact_sheet.png"
 SOURCES = "private/sources.json"
@@ -85,8 +85,7 @@ def _prepare(
     metric: Path | None,
     try_metric: Callable[[Task[Any]], float | None],
 ) -> Prepared:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise TaskError(f"{out} already exists. Remove it, or choose another --out.")
+    require_empty(out)
     track = get_track(definition.track)
     asked = (source, seed, definition.labels, definition.task, definition.options)
     request = Request(*asked, frozenset(leave_out), progress)
@@ -137,6 +136,20 @@ def _prepare(
     if definition.cases and len(sources) < definition.cases:
         notes.append(f"The task asks for {definition.cases} cases; only {len(sources)} were found.")
     return Prepared(open_task(out), len(fitted_on), tuple(notes), request.left_out, checked)
+
+
+def require_empty(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise TaskError(f"{out} already exists. Remove it, or choose another --out.")
+
+
+def source_names(task: Task[Any]) -> dict[str, str]:
+    """Each case's name in the download. Those of text questions are in the download's order."""
+    path, present = task.root / SOURCES, set(task.case_ids)
+    listed = read_object(path).get("cases") if path.is_file() else None
+    names = listed if isinstance(listed, dict) else {}
+    known = {case: str(name) for case, name in names.items() if case in present}
+    return known | {case: case for case in task.case_ids if case not in known}
 
 
 def write_spec(root: Path, spec: TaskSpec) -> None:

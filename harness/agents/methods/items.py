@@ -38,8 +38,7 @@ class Item:
 
     @property
     def text(self) -> str:
-        options = (f"{letter}. {text}" for letter, text in self.question.options.items())
-        return "\n".join([f"Question: {self.question.text}", *options])
+        return files.as_text(self.question)
 
     @property
     def form(self) -> str:
@@ -54,7 +53,7 @@ class Item:
 
     def read(self, reply: str) -> str | None:
         """What the reply commits to. It is the reader by which answers are scored."""
-        return files.meaning(self.question, reply) if reply.strip() else None
+        return files.meaning(self.question, reply)
 
     def is_right(self, reply: str) -> bool:
         assert self.reference is not None

@@ -181,6 +181,8 @@ def _polarity(text: str, question: str) -> str | None:
 
 def exact_choice(text: str, options: Mapping[str, str]) -> str | None:
     """The option whose letter, or else whose text, is the whole of `text`."""
+    if text in options:  # most replies, and every reference
+        return text
     bare = _plain(text).strip(" .:()[]").casefold()
     wanted = canonical(text), not _LABELLED_A.match(text)  # `A. Mass` is not `a mass`
     for same in (

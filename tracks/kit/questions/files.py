@@ -163,6 +163,11 @@ def write_case(public: Path, private: Path, question: Question, reference: Refer
     write_json(private / ANSWER, {"answer": reference.answer, **closed})
 
 
+def as_text(question: Question) -> str:
+    options = (f"{letter}. {text}" for letter, text in question.options.items())
+    return "\n".join([f"Question: {question.text}", *options])
+
+
 def wording(question: Question) -> str:
     """Equal for two questions whose words are the same, whatever their options."""
     return " ".join(re.findall(r"\w+", question.text.casefold())) or question.text
@@ -170,6 +175,8 @@ def wording(question: Question) -> str:
 
 def meaning(question: Question, reply: str) -> str | None:
     """The letter, yes or no, or the normalised words that a reply commits to."""
+    if not reply.strip():
+        return None
     if question.options:
         return choice(reply, question.options)
     return polarity(reply, question.text) or canonical(stated(reply)) or None
