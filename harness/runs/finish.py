@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
@@ -23,6 +24,7 @@ from harness.records.record import (
     PICTURES,
     RESULT_FILE,
     TASK_SCORE_FILE,
+    TEXTS_FILE,
     TRACE_FILE,
     WORKSPACE,
     RunRecord,
@@ -38,7 +40,7 @@ from tracks.core.base import TaskScore
 from tracks.core.errors import MissingExtra, TaskError
 from tracks.core.task import Task
 
-_PICTURES = 3
+_PICTURES, _TEXTS = 3, 10
 
 
 class CannotScore(UserError):
@@ -157,8 +159,12 @@ def _draw_worst(pictures: Path, workspace: Path, task_score: TaskScore, scorer: 
     for earlier in pictures.glob("*.png"):
         earlier.unlink()
     scores = {id_: case.score for id_, case in task_score.cases.items() if case.score is not None}
-    for case in sorted(scores, key=scores.__getitem__)[:_PICTURES]:
+    worst = sorted(scores, key=scores.__getitem__)
+    for case in worst[:_PICTURES]:
         scorer.draw(case, workspace, OUTPUTS, pictures / f"{case}.png")
+    texts = {case: scorer.texts(case, workspace, OUTPUTS) for case in worst[:_TEXTS]}
+    if any(texts.values()):
+        (pictures / TEXTS_FILE).write_text(json.dumps(texts))
 
 
 def prune_workspace(workspace: Path, record: RunRecord, over_bytes: int) -> None:

@@ -22,6 +22,8 @@ from tracks.core.errors import InvalidOutput, TaskError
 from tracks.core.evaluate import locate
 from tracks.core.own_metric import OwnMetric, metric_of
 
+_MAX_TEXT = 10_000
+
 
 class Requests:
     """One method per kind of request."""
@@ -84,9 +86,16 @@ class Requests:
         return None if output is None else shows(self.task.case(case), output)
 
     def picture(self, case: str, root: str, relative: str, path: str) -> Any:
-        picture = self.track.picture(self.task.case(case), self._output(case, root, relative))
-        if picture is not None:
-            picture.save(path, compress_level=3)
+        from tracks.kit.drawing import with_texts
+
+        output = self._output(case, root, relative)
+        if (picture := self.track.picture(self.task.case(case), output)) is not None:
+            absent = {"output": "There is no valid output."} if output is None else {}
+            with_texts(picture, absent).save(path, compress_level=3)
+
+    def texts(self, case: str, root: str, relative: str) -> Any:
+        texts = self.track.texts(self.task.case(case), self._output(case, root, relative))
+        return {title: text[:_MAX_TEXT] for title, text in texts.items()}
 
     def _output(self, case: str, root: str, relative: str) -> Any:
         return evaluate.read_output(self.track, self.task.public_case(case), Path(root), relative)[

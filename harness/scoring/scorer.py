@@ -97,6 +97,11 @@ class Scorer:
         with contextlib.suppress(Overwhelmed, InfraError, TaskError):
             self._ask_about("picture", case, root, folder, path=str(path))
 
+    def texts(self, case: str, root: Path, folder: str) -> dict[str, str]:
+        with contextlib.suppress(Overwhelmed, InfraError, TaskError):
+            return dict(self._ask_about("texts", case, root, folder))
+        return {}
+
     def _ask_about(self, kind: str, case: str, root: Path, folder: str, **more: str) -> Any:
         relative = self._relative(folder, case)
         return self._workers[0].ask(kind, 1, case=case, root=str(root), relative=relative, **more)

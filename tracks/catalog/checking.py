@@ -138,9 +138,13 @@ def write_contact_sheet(track: AnyTrack, task: Task[Any], path: Path) -> None:
     """Writes nothing for a track that draws no pictures."""
     from PIL import Image, ImageDraw, ImageFont
 
+    from tracks.kit.drawing import with_texts
+
     tiles = {}
     for case_id in task.case_ids[:_MAX_CASES]:
-        if (picture := track.picture(task.case(case_id), None)) is not None:
+        if (picture := track.picture(case := task.case(case_id), None)) is not None:
+            texts = "\n\n".join(f"{key}: {text}" for key, text in track.texts(case, None).items())
+            picture = with_texts(picture, {"text": texts} if texts else {})
             picture.thumbnail(_TILE)
             tiles[case_id] = picture
     if not tiles:

@@ -52,6 +52,8 @@ class CaseScore(_Record):
     score: float | None = 0.0
     """The case's own score in [0, 1], by which the worst cases are found; None if it has none."""
     metrics: dict[str, Any] = {}
+    why: str = ""
+    """How a valid output came by its score, in a sentence. It does not quote the reference."""
 
 
 class TaskScore(_Record):
@@ -60,6 +62,8 @@ class TaskScore(_Record):
     """The set of metrics behind `task_score`. Scores of two profiles are never pooled."""
     metrics: dict[str, Any] = {}
     cases: dict[str, CaseScore] = {}
+    why: str = ""
+    """The metric behind `task_score`, and its parts, in a sentence or two."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +187,10 @@ class Track(ABC, Generic[SpecT, OutputT]):
         """
         return sum(case.score or 0.0 for case in cases.values()) / len(cases), {}
 
+    def account(self, spec: SpecT, score: TaskScore) -> str:
+        """`TaskScore.why`. Like a page of the report, it gives scores out of 100."""
+        return "The mean of the cases' scores. A missing or invalid output counts 0."
+
     def layouts(self) -> Mapping[str, Layout]:
         """The readers that `prepare --layout` can name. `demo` generates its samples."""
         return {}
@@ -206,6 +214,10 @@ class Track(ABC, Generic[SpecT, OutputT]):
     def picture(self, case: Case[SpecT], output: OutputT | None) -> Image | None:
         """The input with its reference and, if given, the output, for a person to check."""
         return None
+
+    def texts(self, case: Case[SpecT], output: OutputT | None) -> Mapping[str, str]:
+        """What of a case is words and no picture, such as its question, by title."""
+        return {}
 
     def probes(self) -> Mapping[str, Probe[SpecT, OutputT]]:
         return {}

@@ -79,7 +79,7 @@ def score_failure(
     own: OwnMetric | None = None,
 ) -> CaseScore:
     scored = track.score_case(task.case(case_id), None)
-    scored = scored.model_copy(update={"status": status, "reason": reason, "score": 0.0})
+    scored = scored.model_copy(update={"status": status, "reason": reason, "score": 0.0, "why": ""})
     return own.added(scored, {}) if own else scored
 
 
@@ -93,6 +93,7 @@ def pool_scores(
         metrics=metrics,
         cases={case_id: _without_working(score) for case_id, score in cases.items()},
     )
+    scored = scored.model_copy(update={"why": track.account(task.spec, scored)})
     return own.pooled(scored) if own else scored
 
 

@@ -101,11 +101,12 @@ class OwnMetric:
         if not self._decides:
             return scored.model_copy(update={"metrics": metrics})
         cases = {
-            key: case.model_copy(update={"score": case.metrics[_SCORE]})
+            key: case.model_copy(update={"score": case.metrics[_SCORE], "why": ""})
             for key, case in scored.cases.items()
         }
         metrics[_TRACKS] = scored.task_score
-        update = {"task_score": metrics[_SCORE], "metrics": metrics, "cases": cases}
+        why = f"The mean over the cases of the task's own metric, in {self._path.name}."
+        update = {"task_score": metrics[_SCORE], "metrics": metrics, "cases": cases, "why": why}
         return scored.model_copy(update=update)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tracks.core.base import CaseScore
+from tracks.core.base import CaseScore, TaskScore
 from tracks.core.task import Case, Task
 from tracks.detection.boxes import Box, Boxes, DetectionSpec, read_references
 from tracks.detection.metrics import (
@@ -89,6 +89,19 @@ def score_case(case: Case[DetectionSpec], output: Boxes | None) -> CaseScore:
             "false_positives": len(matches) - hits,
             "_boxes": [list(box) for box in output or ()],
         },
+        why=f"Reference boxes found: {hits} of {counts.total()}. False alarms: "
+        f"{len(matches) - hits}; one costs only where it is ranked above a true box.",
+    )
+
+
+def account(score: TaskScore) -> str:
+    if not score.metrics["ap"]:
+        return "No case has anything to find, so it is the share of cases without a false alarm."
+    parts = ", ".join(f"{name} {100 * value:.1f}" for name, value in score.metrics["ap"].items())
+    return (
+        f"Average precision at an overlap (IoU) of 0.5, averaged over the classes: {parts}. It "
+        "ranks the boxes of all cases together, and so is no mean of the cases' scores. It is "
+        f"scaled by the share of valid outputs, {score.metrics['valid_share']:.0%}."
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, TaskScore, Track, Trivial
 from tracks.core.dataset import Layout, Request
 from tracks.core.task import Candidate, Case, PublicCase, Task
 from tracks.detection.boxes import (
@@ -102,6 +102,11 @@ class Detection(Track[DetectionSpec, Boxes]):
         from tracks.detection.scoring import pool
 
         return pool(task, cases)
+
+    def account(self, spec: DetectionSpec, score: TaskScore) -> str:
+        from tracks.detection.scoring import account
+
+        return account(score)
 
     def layouts(self) -> Mapping[str, Layout]:
         from tracks.detection.demo import generate

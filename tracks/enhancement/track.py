@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, TaskScore, Track, Trivial
 from tracks.core.dataset import Layout, Request
 from tracks.core.task import Candidate, Case, PublicCase, Task
 from tracks.enhancement.arrays import INPUT, REFERENCE, EnhancementSpec, target
@@ -116,13 +116,16 @@ class Enhancement(Track[EnhancementSpec, "Slice"]):
             "input_ssim": ssim(reference, unprocessed, data_range),
             "input_psnr": psnr(reference, unprocessed, data_range),
         }
-        return CaseScore(status="ok", score=metrics["ssim"], metrics=metrics)
+        return CaseScore(status="ok", score=metrics["ssim"], metrics=metrics, why=_why(metrics))
 
     def pool(
         self, task: Task[EnhancementSpec], cases: Mapping[str, CaseScore]
     ) -> tuple[float, dict[str, Any]]:
         means = {name: fmean(c.metrics.get(name, 0.0) for c in cases.values()) for name in _METRICS}
         return means["ssim"], means
+
+    def account(self, spec: EnhancementSpec, score: TaskScore) -> str:
+        return f"The mean structural similarity to the reference. {_why(score.metrics)}"
 
     def layouts(self) -> Mapping[str, Layout]:
         from tracks.enhancement.demo import generate
@@ -156,22 +159,23 @@ class Enhancement(Track[EnhancementSpec, "Slice"]):
         return self_check(spec)
 
     def picture(self, case: Case[EnhancementSpec], output: Slice | None) -> Image:
-        import numpy as np
-
         from tracks.enhancement.arrays import read_input, read_reference
-        from tracks.kit.drawing import fit_panel, grey, side_by_side
+        from tracks.kit.drawing import compared
 
-        reference = read_reference(case)
-        low, high = np.percentile(reference, (0.5, 99.5))
-        views = {"input": read_input(case), "reference": reference, "output": output}
-        return side_by_side(
-            {name: fit_panel(grey(a, (low, high))) for name, a in views.items() if a is not None}
-        )
+        return compared(read_input(case), read_reference(case), output)
 
     def probes(self) -> Mapping[str, Probe[EnhancementSpec, Slice]]:
         from tracks.enhancement.probes import PROBES
 
         return PROBES
+
+
+def _why(metrics: Mapping[str, float]) -> str:
+    return (
+        f"SSIM {100 * metrics['ssim']:.1f}, where the untouched input has "
+        f"{100 * metrics['input_ssim']:.1f}. PSNR {metrics['psnr']:.1f} dB, against "
+        f"{metrics['input_psnr']:.1f}."
+    )
 
 
 TRACK = Enhancement

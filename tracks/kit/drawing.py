@@ -48,6 +48,35 @@ def text_panel(text: str) -> Image.Image:
     return panel
 
 
+def compared(
+    given: NDArray[Any], reference: NDArray[Any], output: NDArray[Any] | None
+) -> Image.Image:
+    """Slices in the reference's window, and the output's error in red and blue."""
+    low, high = np.percentile(reference, (0.5, 99.5))
+    panels = {"input": grey(given, (low, high)), "reference": grey(reference, (low, high))}
+    if output is not None:
+        panels[f"output, from {output.min():.3g} to {output.max():.3g}"] = grey(output, (low, high))
+        error = output.astype(np.float64) - reference
+        full = max(float(np.percentile(np.abs(error), 99)), float(high - low) / 20, 1e-12)
+        above, below = (np.clip(sign * error / full, 0, 1) for sign in (1, -1))
+        colours = 1 - np.stack([below, above + below, above], axis=-1)
+        title = f"error: red is +{full:.3g}, blue is -{full:.3g}"
+        panels[title] = Image.fromarray((255 * colours).astype(np.uint8))
+    return side_by_side({title: fit_panel(panel) for title, panel in panels.items()})
+
+
+def with_texts(picture: Image.Image, texts: Mapping[str, str]) -> Image.Image:
+    """A row of `side_by_side`, with a further panel for each text."""
+    if not texts:
+        return picture
+    more = side_by_side({title.lower(): text_panel(text) for title, text in texts.items()})
+    size = (picture.width + _GAP + more.width, max(picture.height, more.height))
+    row = Image.new("RGB", size, "white")
+    row.paste(picture)
+    row.paste(more, (picture.width + _GAP, 0))
+    return row
+
+
 def side_by_side(panels: Mapping[str, Image.Image]) -> Image.Image:
     """The panels in a row, each under its title."""
     width = sum(panel.width + _GAP for panel in panels.values()) - _GAP

@@ -83,7 +83,13 @@ def score_report(report: str | None, reference: str) -> CaseScore:
         "_counts": counts,
     }
     score = fmean([*overlap.values(), *agreement(*counts).values()])
-    return CaseScore(status="ok", score=score, metrics=metrics)
+    why = (
+        f"Findings of the reference: {counts[0]} of {counts[2]}. Others: {counts[1] - counts[0]}. "
+        f"Word overlap: BLEU {100 * overlap['bleu']:.1f}, "
+        f"ROUGE-L {100 * overlap['rouge_l']:.1f}. The score is the mean of those two and of the "
+        "findings' precision, recall and F1."
+    )
+    return CaseScore(status="ok", score=score, metrics=metrics, why=why)
 
 
 def valid_share(cases: Collection[CaseScore]) -> float:

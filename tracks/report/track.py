@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, TaskScore, Track, Trivial
 from tracks.core.cards import Trial
 from tracks.core.dataset import Layout, Request
 from tracks.core.task import Candidate, Case, PublicCase, Task
@@ -20,6 +20,7 @@ from tracks.report.phrases import FINDINGS
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_PARTS = {"bleu": "BLEU", "rouge_l": "ROUGE-L", "finding_f1": "finding F1"}
 _MIN_LEAK_WORDS = 4
 _SCORING = {
     "open": (
@@ -108,6 +109,18 @@ class Report(Track[ReportSpec, str]):
             parts = metrics.open_parts(cases.values())
         return fmean(parts.values()), parts | metrics.mistakes(cases.values())
 
+    def account(self, spec: ReportSpec, score: TaskScore) -> str:
+        parts = {name: value for name, value in score.metrics.items() if isinstance(value, float)}
+        listed = ", ".join(
+            f"{_PARTS.get(name, name.replace('_', ' '))} {100 * value:.1f}"
+            for name, value in parts.items()
+        )
+        return f"The mean of {len(parts)} parts: {listed}. Findings are counted over all cases."
+
+    def texts(self, case: Case[ReportSpec], output: str | None) -> Mapping[str, str]:
+        reference = {"Reference": files.read_reference(case.private)}
+        return reference if output is None else reference | {"Report": output}
+
     def leak(self, case: Case[ReportSpec]) -> str | None:
         wanted = words(files.read_reference(case.private))
         if len(wanted) < _MIN_LEAK_WORDS:
@@ -150,7 +163,7 @@ class Report(Track[ReportSpec, str]):
         return try_fitted(task, folder)
 
     def picture(self, case: Case[ReportSpec], output: str | None) -> Image | None:
-        from tracks.kit.drawing import fit_panel, side_by_side, text_panel
+        from tracks.kit.drawing import fit_panel, side_by_side
         from tracks.kit.images import read_image
 
         paths = files.image_files(case.public)
@@ -158,9 +171,6 @@ class Report(Track[ReportSpec, str]):
             f"image {number} of {len(paths)}": fit_panel(read_image(path).convert("RGB"))
             for number, path in enumerate(paths[:2], 1)
         }
-        panels["reference"] = text_panel(files.read_reference(case.private))
-        if output is not None:
-            panels["report"] = text_panel(output)
         return side_by_side(panels)
 
     def probes(self) -> Mapping[str, Probe[ReportSpec, str]]:

@@ -18,6 +18,7 @@ from tracks.segmentation.spec import SegmentationSpec
 from tracks.segmentation.surfaces import Outline, outlines, surface_metrics
 
 MIN_IOU = 0.1
+_NAMED = 8
 METRICS = ("dice", "nsd", "hd95", "lesion_f1")
 
 
@@ -92,9 +93,16 @@ def score_case(spec: SegmentationSpec, output: Mask | None, reference: Mask) -> 
         by_label = {label: miss | measured.get(label, {}) | {"dice": dice[label]} for label in dice}
         overall = _average(by_label, spec)
     named = {spec.labels[label]: values for label, values in by_label.items()}
-    return CaseScore(
-        status="ok", score=overall["dice"], metrics={**overall, "labels": named, **notes}
-    )
+    metrics = {**overall, "labels": named, **notes}
+    return CaseScore(status="ok", score=overall["dice"], metrics=metrics, why=by_name(named))
+
+
+def by_name(labels: Mapping[str, Mapping[str, float]]) -> str:
+    """Dice by label, the worst first."""
+    worst = sorted(labels, key=lambda name: labels[name]["dice"])[:_NAMED]
+    parts = ", ".join(f"{name} {100 * labels[name]['dice']:.1f}" for name in worst)
+    more = f", and {len(labels) - _NAMED} better labels" * (len(labels) > _NAMED)
+    return f"Dice: {parts}{more}." if labels else "The mask is empty, and so is the reference."
 
 
 def _measure(output: Mask, reference: Mask, tolerance: float) -> dict[int, dict[str, float]] | None:

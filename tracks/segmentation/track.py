@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, Track, Trivial
+from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, TaskScore, Track, Trivial
 from tracks.core.dataset import Layout, Request
 from tracks.core.facts import SIZE, Facts
 from tracks.core.task import Candidate, Case, PublicCase, Task
@@ -114,6 +114,14 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
         from tracks.segmentation.metrics import pool
 
         return pool(task.spec, cases)
+
+    def account(self, spec: SegmentationSpec, score: TaskScore) -> str:
+        from tracks.segmentation.metrics import by_name
+
+        said = "The overlap with the reference (Dice), averaged over labels and then over cases."
+        if bad := sum(case.status != "ok" for case in score.cases.values()):
+            said += f" One missing or invalid output makes it 0, and there were {bad:,}."
+        return f"{said} {by_name(score.metrics['labels'])}" if score.metrics["labels"] else said
 
     def layouts(self) -> Mapping[str, Layout]:
         from tracks.segmentation import demo

@@ -80,7 +80,7 @@ class Vqa(QuestionTrack):
     def picture(self, case: Case[TaskSpec], output: Answer | None) -> Image | None:
         from tracks.vqa.picture import picture
 
-        return picture(case, output.text if output else None)
+        return picture(case)
 
     def probes(self) -> Mapping[str, Probe[TaskSpec, Answer]]:
         from tracks.vqa.probes import PROBES

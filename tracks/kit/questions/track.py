@@ -6,18 +6,15 @@ import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tracks.core.base import CaseScore, SelfCheck, Track, Trivial
+from tracks.core.base import CaseScore, SelfCheck, TaskScore, Track, Trivial
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, PublicCase, Task, TaskSpec
 from tracks.kit.answers.normalise import canonical
 from tracks.kit.answers.reading import PROFILE, choice, polarity, stated
 from tracks.kit.questions import checks, files, metrics
 from tracks.kit.questions.files import Answer
-
-if TYPE_CHECKING:
-    pass
 
 _REVEALING_KEY = re.compile(r"^(?:(?:correct|gold|gt|true)_)?(?:answer|label)(?:_label|_text)?$")
 
@@ -79,6 +76,18 @@ class QuestionTrack(Track[TaskSpec, Answer]):
         self, task: Task[TaskSpec], cases: Mapping[str, CaseScore]
     ) -> tuple[float, dict[str, Any]]:
         return metrics.pool(cases)
+
+    def account(self, spec: TaskSpec, score: TaskScore) -> str:
+        return metrics.account(score)
+
+    def texts(self, case: Case[TaskSpec], output: Answer | None) -> Mapping[str, str]:
+        question = files.read_question(case.public)
+        options = (f"{key}. {text}" for key, text in question.options.items())
+        return {
+            "Question": "\n".join([question.text, *options]),
+            "Reference": files.read_reference(case.private, question).answer,
+            **({"Answer": output.text} if output else {}),
+        }
 
     def leak(self, case: Case[TaskSpec]) -> str | None:
         question = files.read_question(case.public)
