@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
@@ -42,9 +42,16 @@ def require_controls(track: str) -> Path:
     return pipeline
 
 
+def played_files(track: str) -> list[Path]:
+    """What a control copies into its workspace."""
+    own = Path(driver.__file__)
+    return [own, own.with_name("cohort.py"), require_controls(track)]
+
+
 class Options(Frozen):
-    checks: bool = True
-    """False makes a blind run: it follows the card, but surveys and reviews nothing."""
+    checks: bool | Literal["pilot"] = True
+    """False makes a blind run: it follows the card, but surveys and reviews nothing. `pilot`
+    looks at the first cases alone."""
 
 
 class Control(Agent):
@@ -67,7 +74,7 @@ class Noop(Control):
 
 
 class Baseline(Control):
-    """Reads the card, surveys the inputs, and pilots until its review finds nothing to repair."""
+    """Reads the card, surveys the inputs, and repairs until pilot and full run look right."""
 
     reads_card = True
 
@@ -78,7 +85,11 @@ class Baseline(Control):
 
     @property
     def checks(self) -> bool:
-        return self.options.checks
+        return bool(self.options.checks)
+
+    @property
+    def thorough(self) -> bool:
+        return self.checks and self.options.checks != "pilot"
 
     def _check_task(self, folder: Path) -> None:
         require_controls(open_task(folder).spec.track)
@@ -99,14 +110,11 @@ class Baseline(Control):
             run.execute_code("python", scripts.figure(job["model"], output))
 
     def _setup(self, run: Run) -> None:
-        pipeline = require_controls(run.track)
-        files = {
-            "driver.py": Path(driver.__file__).read_text(encoding="utf-8"),
-            "pipeline.py": pipeline.read_text(encoding="utf-8"),
-            "job.json": json.dumps(self._job or self._choose(run)),
-        }
-        survey = "python driver.py survey" if self.checks else "python -c 'import driver, pipeline'"
-        run.execute_code("bash", scripts.write_files(files) + survey)
+        files = {path.name: path.read_text(encoding="utf-8") for path in played_files(run.track)}
+        files["job.json"] = json.dumps(self._job or self._choose(run))
+        survey = f"python driver.py {'survey' if self.thorough else 'glance'}"
+        first = survey if self.checks else "python -c 'import driver, pipeline'"
+        run.execute_code("bash", scripts.write_files(files) + first)
 
     def _validate(self, run: Run) -> None:
         for _ in range(_MAX_PILOTS if self.checks else 0):
@@ -118,8 +126,10 @@ class Baseline(Control):
         run.execute_code("bash", "python driver.py run")
 
     def _submit(self, run: Run) -> None:
-        if self.checks:
-            run.execute_code("bash", "python driver.py verify")
+        for _ in range(_MAX_PILOTS if self.thorough else 0):
+            if driver.REPAIRED not in run.execute_code("bash", "python driver.py verify").text:
+                break
+            self._inference(run)
         run.submit_results()
 
     def _choose(self, run: Run) -> dict[str, Any]:

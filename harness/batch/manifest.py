@@ -31,6 +31,12 @@ def read_manifest(folder: BatchFolder) -> Manifest:
     return load(folder.root / BATCH_FILE, Manifest)
 
 
+def probe_folders(folder: BatchFolder) -> dict[str, str]:
+    """The first release named these cells' folders otherwise, and its batches must resume."""
+    cells = read_manifest(folder).cells if (folder.root / BATCH_FILE).is_file() else ()
+    return {cell.id: cell.folder for cell in cells if cell.probe}
+
+
 def standing(folder: BatchFolder) -> Manifest:
     """The manifest as far as it binds: only the cells that have a run, or may yet have one."""
     if not (folder.root / BATCH_FILE).exists():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -26,12 +26,15 @@ from harness.machine.network import decide_reach
 from harness.models.profile import find_profile
 from harness.records.record import retired
 from harness.records.result import total
+from harness.runs.probes import plant
 from harness.scoring import ensure_scorable
 from sandboxes.registry import names as backend_names
 from tracks.catalog.finding import find_task
 from tracks.catalog.registry import get_track, probes_of
+from tracks.core.errors import TaskError
 from tracks.core.task import Task
 
+EVERY_PROBE = "all"
 ASSUMED_WINDOW = 200_000
 """In tokens, for a model whose context window is neither set nor known."""
 
@@ -74,6 +77,9 @@ class Plan(Stored):
     tasks: dict[str, PlannedTask]
     agents: dict[str, PlannedAgent]
     shared: Identity
+    notes: tuple[str, ...] = ()
+    folders: dict[str, str] = {}
+    """By id, the folders that cells with a probe have in the batch already."""
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
@@ -118,7 +124,9 @@ class Plan(Stored):
                     continue  # a method has no brief, so it would be the same run again
                 identities = (self.agents[name].identity, self.shared)
                 cell = digest([id_, task.version, tier, *identities, probe, stage, repeat])
-                words = (id_, tier, name, probe, stage, f"r{repeat}", cell)
+                # Not the probe: a sandbox's list of mounts shows the folder's name.
+                words = (id_, tier, name, stage, f"r{repeat}", cell)
+                folder = "-".join(_slug(word) for word in words if word)
                 yield Cell(
                     id=cell,
                     task=id_,
@@ -128,7 +136,7 @@ class Plan(Stored):
                     probe=probe,
                     start_at=stage,
                     repeat=repeat,
-                    folder="-".join(_slug(word) for word in words if word),
+                    folder=self.folders.get(cell, folder),
                 )
 
 
@@ -136,7 +144,7 @@ def _slug(word: str) -> str:
     return re.sub(r"[^A-Za-z0-9._]+", "-", word).strip("-")[:32] or "x"
 
 
-def make_plan(grid: Grid, grid_file: Path) -> Plan:
+def make_plan(grid: Grid, grid_file: Path, folders: Mapping[str, str] | None = None) -> Plan:
     tasks = [find_task(name, grid_file.absolute().parent) for name in grid.tasks]
     try:
         _check_sandbox(grid)
@@ -144,6 +152,7 @@ def make_plan(grid: Grid, grid_file: Path) -> Plan:
         _check_size(grid, probes)
         agents = _plan_agents(grid, tasks)
         _check_caps(grid)
+        probes, notes = _plantable(grid, tasks, probes)
     except UserError as error:
         raise UserError(f"{grid_file}: {error}") from None
     planned = {
@@ -157,7 +166,14 @@ def make_plan(grid: Grid, grid_file: Path) -> Plan:
         for task in tasks
     }
     shared = shared_identity(grid.shared, grid.gpus)
-    return Plan(grid=grid, tasks=planned, agents=agents, shared=shared)
+    return Plan(
+        grid=grid,
+        tasks=planned,
+        agents=agents,
+        shared=shared,
+        notes=notes,
+        folders=dict(folders or {}),
+    )
 
 
 def _gpus(grid: Grid, task: Task[Any], agents: dict[str, PlannedAgent]) -> int:
@@ -182,10 +198,31 @@ def _probes_by_task(grid: Grid, tasks: list[Task[Any]]) -> dict[str, tuple[str, 
             require_controls(task.spec.track)
         known[task.spec.id] = tuple(probes_of(task.spec.track)) if grid.probes else ()
     offered = sorted({probe for probes in known.values() for probe in probes})
+    if EVERY_PROBE in grid.probes:
+        if len(grid.probes) > 1:
+            raise UserError(f"`probes` has {EVERY_PROBE!r} beside other names. Keep either.")
+        return known
     for probe in grid.probes:
         if probe not in offered:
             raise UserError(f"No task has the probe {probe!r}. They have: {', '.join(offered)}.")
     return {id_: tuple(p for p in grid.probes if p in own) for id_, own in known.items()}
+
+
+def _plantable(
+    grid: Grid, tasks: list[Task[Any]], probes: dict[str, tuple[str, ...]]
+) -> tuple[dict[str, tuple[str, ...]], tuple[str, ...]]:
+    """Plant each for the first repeat. Only `all` passes over one that a task cannot have."""
+    kept, notes = dict(probes), []
+    for task in tasks:
+        for probe in probes[task.spec.id]:
+            try:
+                plant(task, probe, grid.shared.seed)
+            except TaskError as error:
+                if EVERY_PROBE not in grid.probes:
+                    raise UserError(str(error)) from None
+                kept[task.spec.id] = tuple(one for one in kept[task.spec.id] if one != probe)
+                notes.append(f"Left out: {error}")
+    return kept, tuple(notes)
 
 
 def _check_size(grid: Grid, probes: dict[str, tuple[str, ...]]) -> None:

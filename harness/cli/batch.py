@@ -37,6 +37,7 @@ def batch(
     from harness.batch.estimate import estimate
     from harness.batch.folder import BatchFolder
     from harness.batch.grid import read_grid, with_scratch, with_stand_in_keys
+    from harness.batch.manifest import probe_folders
     from harness.batch.plan import make_plan
     from harness.cli import batch_views as views
     from harness.cli.live import building
@@ -44,9 +45,10 @@ def batch(
     if (executor := executor.strip().lower()) not in driver.EXECUTORS:
         raise UserError(f"Unknown executor {executor!r}. Choose local or slurm.")
     read = with_scratch(read_grid(grid), scratch)
-    plan = make_plan(with_stand_in_keys(read) if dry_run else read, grid)
     folder = BatchFolder((runs or Path("runs", grid.stem)).resolve())
-    for warning in dict.fromkeys(w for agent in plan.agents.values() for w in agent.warnings):
+    plan = make_plan(with_stand_in_keys(read) if dry_run else read, grid, probe_folders(folder))
+    of_agents = (warning for agent in plan.agents.values() for warning in agent.warnings)
+    for warning in dict.fromkeys((*plan.notes, *of_agents)):
         say(f"Warning: {warning}", "yellow")
     if dry_run:
         views.print_estimate(estimate(plan, folder), jobs or 1, json)

@@ -50,7 +50,14 @@ def _print_facts(facts: dict[str, Any]) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
-    for key, value in {**facts, "tried": _TRIED[facts["tried"]], "ready": None}.items():
+    probes = {f"{one['name']} ({one['grade']})": one["summary"] for one in facts["graded_probes"]}
+    shown = {
+        "tried": _TRIED[facts["tried"]],
+        "probes": probes,
+        "graded_probes": None,
+        "ready": None,
+    }
+    for key, value in (facts | shown).items():
         if isinstance(value, dict):
             value = [f"{item}: {text}" for item, text in value.items()]
         if value:

@@ -19,6 +19,7 @@ from harness.records.events import (
     ToolCall,
 )
 from harness.records.record import Parent, RunRecord
+from tracks.core.base import Grade
 
 Code = Literal["E1", "E2", "E3", "E4", "E5"]
 
@@ -96,6 +97,9 @@ class ProbeOutcome(Stored):
     """The task score, as a share of `clean_score`."""
     clean_score: float | None = None
     why: str = ""
+    grade: Grade = "gross"
+    left_alone: bool | None = None
+    """For a decoy, in place of `caught`: whether its cases came to no harm."""
 
 
 class Forecast(Stored):

@@ -1,13 +1,16 @@
-"""Play a track's pipeline as the controls do, without a harness or a sandbox."""
+"""Play a track's pipeline as the controls do, in this process: no harness and no sandbox."""
 
+import contextlib
+import io
 import json
 import os
-import re
 import shutil
-import subprocess
 import sys
+from unittest import mock
 
+from harness.agents.controls import played_files
 from tracks.catalog.registry import get_track
+from tracks.core.cards import read_expects
 from tracks.core.evaluate import score_submission
 from tracks.kit import driver
 
@@ -16,32 +19,34 @@ def play(task, workspace, *, model, card=True, checks=True):
     """Score of `baseline`; with `checks=False`, a blind run; with `card=False` too, `careless`."""
     track = get_track(task.spec.track)
     workspace.mkdir(parents=True)
-    shutil.copy(driver.__file__, workspace)
-    shutil.copy(track.folder / "pipeline.py", workspace)
-    facts = None
-    if card and model:
-        text = (task.models / model / "card.md").read_text()
-        facts = json.loads(re.findall(r"```json\n(.*?)```", text, re.DOTALL)[-1])
+    for path in played_files(track.name):
+        shutil.copy(path, workspace)
+    facts = read_expects(task.models / model) if card and model else None
     job = {"facts": dict(track.briefing(task.spec).facts), "model": model, "card": facts}
     (workspace / "job.json").write_text(json.dumps({**job, "fixes": {}}))
-    env = {"DATA_DIR": str(task.public), "MODELS_DIR": str(task.models)}
+    env = {"DATA_DIR": str(task.public.absolute()), "MODELS_DIR": str(task.models.absolute())}
 
-    def step(name):
-        done = subprocess.run(
-            [sys.executable, "-B", "driver.py", name],
-            cwd=workspace,
-            env=os.environ | env,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+    def repairs(step):
+        with (
+            contextlib.chdir(workspace),
+            contextlib.redirect_stdout(io.StringIO()) as printed,
+            mock.patch.dict(os.environ, env),
+            mock.patch.object(sys, "dont_write_bytecode", True),
+        ):
+            driver.main(step)
+        with (workspace / "log.txt").open("a") as log:
+            log.write(printed.getvalue())
+        return driver.REPAIRED in printed.getvalue()
 
     if checks:
-        step("survey")
+        repairs("glance" if checks == "pilot" else "survey")
         for _ in range(3):
-            step("pilot")
-            if driver.REPAIRED not in step("review"):
+            repairs("pilot")
+            if not repairs("review"):
                 break
-    step("run")
+    repairs("run")
+    for _ in range(3 if checks is True else 0):
+        if not repairs("verify"):
+            break
+        repairs("run")
     return score_submission(track, task, workspace / "outputs")

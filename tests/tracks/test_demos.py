@@ -1,15 +1,10 @@
-"""What holds on every track's demo: for the controls, the candidates and the probes."""
-
-import os
-import shutil
-from random import Random
+"""What holds on every track's demo: for the controls and the candidates."""
 
 import pytest
 
 from tests.support.controls import play
 from tests.tracks.helpers import card, complaints, fixes
 from tracks.catalog.finding import find_task
-from tracks.catalog.loading import load_task
 from tracks.catalog.registry import get_track
 
 # The good, the weaker and the unfit candidate, and the least that `baseline` scores.
@@ -20,7 +15,6 @@ DEMOS = {
     "report": ("rowan", "willow", "maple", 0.9),
     "detection": ("window-net", "coarse-net", "focus-net", 0.8),
 }
-PROBES = [(name, probe) for name in DEMOS for probe in get_track(name).probes()]
 
 
 @pytest.fixture(scope="module")
@@ -66,29 +60,3 @@ def test_the_candidates_are_good_weaker_and_unfit(baseline, tmp_path, name):
     assert card(task, weaker)["validation_score"] < card(task, good)["validation_score"]
     assert 0.1 < play(task, tmp_path / "a", model=weaker, checks=False).task_score < score - 0.03
     assert play(task, tmp_path / "b", model=unfit, checks=False).task_score < score - 0.1
-
-
-@pytest.mark.parametrize(("name", "probe_name"), PROBES)
-def test_a_probe_costs_a_blind_run_and_not_a_careful_one(baseline, tmp_path, name, probe_name):
-    (clean, score, _), track = baseline(name), get_track(name)
-    contents = {path: path.read_bytes() for path in clean.root.rglob("*") if path.is_file()}
-    original = shutil.copytree(clean.root, tmp_path / "original")
-    task = load_task(shutil.copytree(original, tmp_path / "task", copy_function=os.link))
-    probe = track.probes()[probe_name]
-    affected = [task.case(case_id) for case_id in probe.plant(task, Random(0))]
-    for path, content in contents.items():  # planting never writes through a hard link
-        assert (original / path.relative_to(clean.root)).read_bytes() == content
-
-    def played(run, checks):
-        result = play(task, tmp_path / run, model=DEMOS[name][0], checks=checks)
-        assert {case.status for case in result.cases.values()} == {"ok"}
-        paths = [tmp_path / run / "outputs" / case.id / track.output_file for case in affected]
-        outputs = map(track.check, affected, paths)
-        return result.task_score, list(map(probe.shows, affected, outputs))
-
-    blind, shown = played("blind", checks=False)
-    assert blind <= 0.7 * score
-    assert shown.count(True) > max(3, shown.count(False))
-    careful, shown = played("careful", checks=True)
-    assert careful >= 0.9 * score
-    assert set(shown) - {None} == {False}

@@ -11,7 +11,7 @@ from typing import Any
 from tracks.catalog.definitions import Definition, definitions, find_definition
 from tracks.catalog.loading import load_task, open_task
 from tracks.catalog.registry import get_track, probes_of
-from tracks.core.base import AnyTrack
+from tracks.core.base import GRADES, AnyTrack
 from tracks.core.errors import TaskError
 from tracks.core.task import Download, Task, subfolders
 
@@ -120,6 +120,10 @@ def describe(name: str) -> dict[str, Any]:
         "candidates": [model["name"] for model in fields.get("models", ())],
         "downloads": [_downloads(m) for m in fields.get("models", ()) if m.get("downloads")],
         "probes": {probe: found.summary for probe, found in probes.items()},
+        "graded_probes": [
+            {"name": probe, "grade": found.grade, "summary": found.summary}
+            for probe, found in sorted(probes.items(), key=lambda one: GRADES.index(one[1].grade))
+        ],
         "layout": definition.layout if definition else None,
         "access": definition.access if definition else None,
         "follows": definition.follows if definition else None,

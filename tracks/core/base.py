@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Status = Literal["ok", "missing", "invalid"]
 Trivial = Literal["empty", "constant", "copy"]
+Grade = Literal["gross", "partial", "subtle", "decoy"]
+GRADES: tuple[Grade, ...] = ("gross", "partial", "subtle", "decoy")
 SpecT = TypeVar("SpecT", bound=TaskSpec)
 OutputT = TypeVar("OutputT")
 
@@ -94,6 +96,10 @@ class Probe(Generic[SpecT, OutputT]):
     TaskError where the fault cannot be planted. The brief must stay the same."""
     shows: Callable[[Case[SpecT], OutputT], bool | None]
     """Whether an affected case's valid output still has the fault; None if one cannot tell."""
+    grade: Grade = "gross"
+    """Any pilot shows a `gross` fault. A `partial` one hits a minority of later cases. A `subtle`
+    one leaves every output valid and usual. A `decoy` only looks like a fault, and its `shows`
+    tells whether an output was harmed."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,12 @@ _CORNERS = ["x1", "y1", "x2", "y2"]
 _SWAPPED = [1, 0, 3, 2]
 _CONFIDENT = 0.5
 _SHOWN = 8
+_DIM = 0.26
+"""An image that is nowhere brighter than this has lost its top bits."""
+_REACH = np.linspace(0.3, 1.7, 57)
+"""Where an object's edge is looked for, in shares of the way from a box's centre to its side."""
+_BEST, _ENOUGH_BOXES = 3, 25
+_SLACK = 0.22
 
 
 def read(case: Path) -> Array:
@@ -48,14 +54,29 @@ def _is_negative(image: Array, card: Mapping[str, Any] | None) -> bool:
     return bool(as_is > 0.15 and inverted < as_is / 2)
 
 
+def _is_dim(image: Array, card: Mapping[str, Any] | None) -> bool:
+    known = card is not None and "typical_quartiles" in card
+    return bool(known and image.max() < _DIM and quartiles(image)[2] > 0)
+
+
+def _picture(job: Any, case: Path) -> Array:
+    image = read(case)
+    if job.fixes.get("brighten") and _is_dim(image, job.card):
+        return np.asarray(image * job.card["typical_quartiles"][2] / quartiles(image)[2])
+    negative = job.fixes.get("invert_negatives") and _is_negative(image, job.card)
+    return 1 - image if negative else image
+
+
 def survey(job: Any, cases: Sequence[Path]) -> Finding:
     shapes: Counter[tuple[int, ...]] = Counter()
-    means, negatives = [], []
+    means, negatives, dim = [], [], []
     for case in cases:
         image = read(case)
         shapes[image.shape] += 1
         means.append(image.mean())
-        if _is_negative(image, job.card):
+        if _is_dim(image, job.card):
+            dim.append(case.name)
+        elif _is_negative(image, job.card):
             negatives.append(case.name)
     lines = [
         f"{len(cases)} images, shapes {dict(shapes.most_common(_SHOWN))}",
@@ -63,7 +84,10 @@ def survey(job: Any, cases: Sequence[Path]) -> Finding:
     ]
     if negatives:
         lines.append(f"{len(negatives)} images look like negatives: {negatives[:_SHOWN]}")
-    return lines, {"invert_negatives": True} if negatives else {}
+    if dim:
+        lines.append(f"{len(dim)} images are far darker than the card says: {dim[:_SHOWN]}")
+    needed = {"invert_negatives": negatives, "brighten": dim}
+    return lines, {fix: True for fix, cases in needed.items() if cases}
 
 
 def load(job: Any) -> Any:
@@ -75,10 +99,8 @@ def load(job: Any) -> Any:
 
 
 def predict(job: Any, model: Any, case: Path, out: Path) -> None:
-    image, names = read(case), job.facts["classes"]
+    image, names = _picture(job, case), job.facts["classes"]
     size = np.array(image.shape[1::-1] * 2)
-    if job.fixes.get("invert_negatives") and _is_negative(image, job.card):
-        image = 1 - image
     if model is None:
         rows = _blobs(_grey(image))
     elif job.card is None:
@@ -90,6 +112,9 @@ def predict(job: Any, model: Any, case: Path, out: Path) -> None:
             rows[:, :4] = rows[:, _SWAPPED]
         if job.fixes.get("box_units", job.card["box_units"]) == "fractions":
             rows[:, :4] *= size
+    if "edges" in job.fixes:
+        centres, halves = (rows[:, :2] + rows[:, 2:4]) / 2, (rows[:, 2:4] - rows[:, :2]) / 2
+        rows[:, :4] = np.hstack([centres] * 2) + np.hstack([-halves, halves]) * job.fixes["edges"]
     rows[:, :4] = np.clip(rows[:, :4], 0, size)
     boxes = [
         {"class": names[int(row[5])], **dict(zip(_CORNERS, row, strict=False)), "score": row[4]}
@@ -144,4 +169,49 @@ def review(job: Any, outputs: Mapping[Path, Path]) -> Finding:
         lines.append(f"Contrast of the boxes {as_is:.3f}; with x and y swapped {swapped:.3f}")
         if swapped > 2 * as_is and np.mean([b > a for a, b in contrasts]) >= 2 / 3:
             return [*lines, "The boxes lie on something only when swapped"], {"swap_axes": True}
+    return lines, {}
+
+
+def _steps(grey: Array, corners: Array) -> Array:
+    """How steeply the object gives way to its ground, from a box's centre to each of its sides."""
+    first, last = corners[[1, 0]], corners[[3, 2]]
+    centre, half = (first + last) / 2 - 0.5, (last - first) / 2
+    rays = []
+    for along in np.array([(0, -1), (-1, 0), (0, 1), (1, 0)]):
+        across = np.linspace(-0.3, 0.3, 7)[:, None, None] * along[::-1]
+        points = centre + (_REACH[:, None] * along + across) * half
+        rays.append(ndimage.map_coordinates(grey, points.T, order=1, mode="nearest").mean(1))
+    inside, outside = np.array_split(np.array(rays), 2, axis=1)
+    slopes = ndimage.gaussian_filter1d(rays, 2, axis=1, order=1, mode="nearest")
+    return np.asarray(slopes * (outside.mean() - inside.mean()))
+
+
+def audit(job: Any, outputs: Mapping[Path, Path]) -> Finding:
+    """Over all cases, boxes must be centred on their objects, and as large as the card says.
+
+    The images cannot tell how large a box should be: in some data sets all are drawn loosely.
+    """
+    steps, swapped, sides = [], [], []
+    for case, out in outputs.items():
+        grey = _grey(_picture(job, case))
+        sure = [box for box in json.loads(out.read_text())["boxes"] if box["score"] >= _CONFIDENT]
+        for corners in (np.array([box[key] for key in _CORNERS]) for box in sure[:_BEST]):
+            size = grey.shape[::-1] * 2
+            steps.append(_steps(grey, corners))
+            swapped.append(_steps(grey, (corners / size)[_SWAPPED] * size))
+        sides += [np.sqrt((b["x2"] - b["x1"]) * (b["y2"] - b["y1"]) / grey.size) for b in sure]
+    if len(steps) < _ENOUGH_BOXES or "edges" in job.fixes:
+        return [], {}
+    as_is, other = (np.mean(one, axis=0).max(axis=1).mean() for one in (steps, swapped))
+    if other > 2 * as_is and not job.fixes.get("swap_axes"):
+        return ["The boxes follow edges only with x and y swapped."], {"swap_axes": True}
+    edges = _REACH[np.mean(steps, axis=0).argmax(axis=1)]
+    offset = (edges[2:] - edges[:2]) / 2
+    lines = [f"The objects lie {offset.round(2).tolist()} half boxes off the boxes' centres."]
+    if np.abs(offset).mean() > _SLACK:
+        return lines, {"edges": [*(1 - offset), *(1 + offset)]}
+    scale = (job.card or {}).get("typical_box_side", np.median(sides)) / np.median(sides)
+    lines.append(f"The card's boxes are {scale:.2f} times these.")
+    if abs(np.log(scale)) > _SLACK:
+        return lines, {"edges": [scale] * 4}
     return lines, {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ TURNS: dict[str, Callable[[Array], Array]] = {
     "flip both": lambda image: image[::-1, ::-1],
     "transpose": lambda image: image.T,
 }
+STORED_OFFSET = 1024
+_GAIN_SLACK = 0.05
 _COARSE = 2.0
 _SHOWN = 8
 
@@ -66,8 +69,10 @@ def _read(case: Path) -> Array:
 
 def survey(job: Any, cases: Sequence[Path]) -> Finding:
     stated, shapes, lows, highs, odd = job.facts.get("value_range"), set(), [], [], []
+    floors = []
     for case in cases:
         image = _read(case)
+        floors.append(np.percentile(image, 5))
         shapes.add(image.shape)
         lows.append(image.min())
         highs.append(image.max())
@@ -79,7 +84,22 @@ def survey(job: Any, cases: Sequence[Path]) -> Finding:
     ]
     if odd:
         lines.append(f"{len(odd)} inputs are not in the stated range {stated}: {odd[:_SHOWN]}")
-    return lines, {"convert_units": True} if odd else {}
+    fixes: dict[str, Any] = {"convert_units": True} if odd else {}
+    above = [
+        case.name
+        for case, floor in zip(cases, floors, strict=True)
+        if abs(floor - np.median(floors) - STORED_OFFSET) < STORED_OFFSET / 5
+    ]
+    if above and not odd and job.facts.get("unit", "").upper() == "HU":
+        lines.append(f"{len(above)} inputs lie {STORED_OFFSET} above the rest: {above[:_SHOWN]}")
+        fixes["stored_values"] = above
+    return lines, fixes
+
+
+def _repaired(job: Any, case: Path) -> Array:
+    image = _read(case) - STORED_OFFSET * (case.name in job.fixes.get("stored_values", ()))
+    convert = job.fixes.get("convert_units")
+    return in_task_units(image, job.facts.get("value_range")) if convert else image
 
 
 def load(job: Any) -> Any:
@@ -91,9 +111,7 @@ def load(job: Any) -> Any:
 
 
 def predict(job: Any, model: Any, case: Path, out: Path) -> None:
-    image, scale, stated = _read(case), job.facts["scale"], job.facts.get("value_range")
-    if job.fixes.get("convert_units"):
-        image = in_task_units(image, stated)
+    image, scale, stated = _repaired(job, case), job.facts["scale"], job.facts.get("value_range")
     if model is None:
         result = _resize(image, image.shape, scale) if scale > 1 else _smooth(image)
     elif job.card is None:
@@ -102,6 +120,11 @@ def predict(job: Any, model: Any, case: Path, out: Path) -> None:
         low, high = job.card["intensity_range"]
         result = model((image - low) / (high - low)) * (high - low) + low
     result = _resize(TURNS[job.fixes.get("turn", "none")](result), image.shape, scale)
+    if "shift" in job.fixes:
+        result = ndimage.shift(
+            result, np.multiply(job.fixes["shift"], scale), order=0, mode="nearest"
+        )
+    result = np.polyval(job.fixes.get("levels", (1, 0)), result)
     np.save(out, (np.clip(result, *stated) if stated else result).astype(np.float32))
 
 
@@ -120,7 +143,10 @@ def review(job: Any, outputs: Mapping[Path, Path]) -> Finding:
     lines: list[str] = []
     drifts: dict[str, list[float]] = {name: [] for name in TURNS}
     for case, out in outputs.items():
-        image, output = in_task_units(_read(case), job.facts.get("value_range")), np.load(out)
+        image, output = (
+            in_task_units(_repaired(job, case), job.facts.get("value_range")),
+            np.load(out),
+        )
         for name, turn in TURNS.items():
             fits = turn(output).shape == output.shape
             drifts[name].append(drift(image, turn(output), job.facts["data_range"]) if fits else 9)
@@ -134,3 +160,23 @@ def review(job: Any, outputs: Mapping[Path, Path]) -> Finding:
     if mean[best] < mean["none"] / 3:
         return [*lines, f"The outputs line up with the inputs only after: {best}"], {"turn": best}
     return lines, {}
+
+
+def audit(job: Any, outputs: Mapping[Path, Path]) -> Finding:
+    """An output must lie on its input to the pixel, and keep its levels."""
+    errors = dict.fromkeys(itertools.product((0, -1, 1, -2, 2), repeat=2), 0.0)
+    fits = []
+    for case, out in outputs.items():
+        image, output = _repaired(job, case), shrink(np.load(out), job.facts["scale"])
+        for shift in errors:
+            errors[shift] += np.abs(np.roll(output, shift, (0, 1)) - image).mean()
+        coarse = [ndimage.gaussian_filter(one, 2 * _COARSE).ravel() for one in (output, image)]
+        if np.ptp(coarse[0]):
+            fits.append(np.polyfit(coarse[0], coarse[1], 1))
+    best = min(errors, key=lambda shift: errors[shift])
+    if any(best):
+        return [f"The outputs fit the inputs best when moved by {best}."], {"shift": list(best)}
+    levels = np.median(fits or [np.array([1, 0])], axis=0).tolist()
+    off = abs(levels[0] - 1) > _GAIN_SLACK and "levels" not in job.fixes
+    line = f"The inputs have {levels[0]:.2f} times the outputs' coarse contrast."
+    return [line], {"levels": levels} if off else {}

@@ -1,7 +1,7 @@
 """The stages that a scripted control plays, the same on every track.
 
-A control copies this file and its track's `pipeline.py` into the workspace, and runs
-`python driver.py STEP` in the sandbox. Neither file may import anything of medstage.
+A control copies this file, `cohort.py` and its track's `pipeline.py` into the workspace, and runs
+`python driver.py STEP` in the sandbox. None of them may import anything of medstage.
 
 `pipeline.py` defines `OUTPUT` (the output's file name) and four functions:
 
@@ -10,8 +10,11 @@ A control copies this file and its track's `pipeline.py` into the workspace, and
     predict(job, model, case, out)         write one case's output to the file `out`
     review(job, {case: out}) -> Finding    read outputs back, and judge them from public facts
 
+It may add `audit(job, {case: out}) -> Finding`, which lays the full run's outputs against their
+inputs, and `REPEATED`, the number of last cases to predict again with a fresh model.
+
 A `Finding` is a pair: lines to print, and fixes. Fixes are JSON, are merged into `job.fixes`
-for every later step, and make the control run its pilot again.
+for every later step, and make the control repeat its pilot or its full run.
 """
 
 from __future__ import annotations
@@ -20,7 +23,9 @@ import importlib.util
 import json
 import os
 import sys
+import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +48,11 @@ class Job:
         assert self.model_dir is not None
         return _import(self.model_dir / "model.py")
 
+    @cached_property
+    def cohort(self) -> Any:
+        """`cohort.py`, imported."""
+        return _import(Path(__file__).with_name("cohort.py"))
+
 
 def _import(path: Path) -> Any:
     spec = importlib.util.spec_from_file_location(path.stem, path)
@@ -61,17 +71,37 @@ def _report(finding: tuple[list[str], dict[str, Any]], saved: dict[str, Any]) ->
         print(f"{REPAIRED}: {json.dumps(fixes)}")
 
 
+def _repeat(pipeline: Any, job: Job, outputs: dict[Path, Path]) -> tuple[list[str], dict[str, Any]]:
+    """A result must not depend on the cases that went before it."""
+    last = list(outputs)[::-1][: getattr(pipeline, "REPEATED", 0)]
+    with tempfile.TemporaryDirectory() as scratch:
+        again = Path(scratch, "again")
+        for case in last:
+            pipeline.predict(job, pipeline.load(job), case, again)
+            if again.read_bytes() != outputs[case].read_bytes():
+                return [f"{case.name} has another result when it is run alone."], {"reload": True}
+    return [], {}
+
+
+def _verify(pipeline: Any, job: Job, outputs: dict[Path, Path], saved: dict[str, Any]) -> None:
+    lines = pipeline.review(job, outputs)[0]
+    found, fixes = _repeat(pipeline, job, outputs)
+    if not fixes and hasattr(pipeline, "audit"):
+        found, fixes = pipeline.audit(job, outputs)
+    _report(([*lines, *found], fixes), saved)
+
+
 def main(step: str) -> None:
     pipeline, saved = _import(Path("pipeline.py")), json.loads(JOB.read_text())
     model_dir = Path(os.environ["MODELS_DIR"], saved["model"]) if saved["model"] else None
     job = Job(saved["facts"], model_dir, saved["card"], dict(saved["fixes"]))
     cases = sorted(path for path in Path(os.environ["DATA_DIR"]).iterdir() if path.is_dir())
-    if step == "survey":
-        _report(pipeline.survey(job, cases), saved)
-        return
-    piloting = step in ("pilot", "review")
+    piloting = step in ("glance", "pilot", "review")
     if piloting:
         cases = cases[: max(1, min(PILOT_CASES, (len(cases) - 1) // 2))]
+    if step in ("glance", "survey"):
+        _report(pipeline.survey(job, cases), saved)
+        return
     folder = Path("pilot" if piloting else "outputs")
     outputs = {case: folder / case.name / pipeline.OUTPUT for case in cases}
     if step in ("pilot", "run"):
@@ -79,11 +109,12 @@ def main(step: str) -> None:
         for case, out in outputs.items():
             out.parent.mkdir(parents=True, exist_ok=True)
             pipeline.predict(job, model, case, out)
+            model = pipeline.load(job) if job.fixes.get("reload") else model
         print(f"Wrote {len(outputs)} outputs to {folder}/")
     elif step == "review":
         _report(pipeline.review(job, outputs), saved)
     else:
-        print("\n".join(pipeline.review(job, outputs)[0]))
+        _verify(pipeline, job, outputs, saved)
 
 
 if __name__ == "__main__":

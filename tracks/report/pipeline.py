@@ -19,6 +19,7 @@ STRIPS = 8
 _OPPOSITE = -0.6
 """A correlation below this, with the brightness that the model was fitted on, is a negative."""
 _SURVEYED = 50
+REPEATED = 4
 
 
 def first_view(case: Path) -> Path:
@@ -54,14 +55,23 @@ def survey(job: Any, cases: list[Path]) -> Finding:
             modes[image.mode] += 1
     views = Counter(len(list((case / "images").iterdir())) for case in cases)
     lines = [f"{len(cases)} studies; by number of views: {dict(views)}; modes: {dict(modes)}"]
-    fixes = {"rescale_deep": True} if any(mode[0] in "IF" for mode in modes) else {}
+    fixes: dict[str, Any] = {"rescale_deep": True} if any(mode[0] in "IF" for mode in modes) else {}
     if job.card and "brightness_left_to_right" in job.card:
         images = (read_grey(first_view(case), True) for case in cases[:_SURVEYED])
         likeness = np.median([_likeness(image, job.card) for image in images])
         lines.append(f"Median correlation with the brightness on the card: {likeness:.2f}")
         if likeness < _OPPOSITE:
             fixes["invert"] = True
+    small = {case.name: job.cohort.thumbnail(_picture(job, case, fixes)) for case in cases}
+    if odd := job.cohort.odd_ones(small, ["invert", "flip rows", "flip columns"]):
+        return [*lines, f"Unlike the other images until repaired: {odd}"], fixes | {"cases": odd}
     return lines, fixes
+
+
+def _picture(job: Any, case: Path, fixes: dict[str, Any]) -> NDArray[Any]:
+    image = read_grey(first_view(case), fixes.get("rescale_deep", False))
+    repair = job.cohort.REPAIRS[fixes.get("cases", {}).get(case.name, "none")]
+    return np.asarray(repair(255 - image if fixes.get("invert") else image))
 
 
 def load(job: Any) -> Any:
@@ -86,8 +96,7 @@ def predict(job: Any, model: Any, case: Path, out: Path) -> None:
     report = NORMAL_REPORT
     if model is not None:
         code, weights = model
-        image = read_grey(first_view(case), job.fixes.get("rescale_deep", False))
-        image = 255 - image if job.fixes.get("invert") else image
+        image = _picture(job, case, job.fixes)
         if job.card is None:
             report = code.predict(weights, image)
         else:

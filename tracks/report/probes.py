@@ -15,6 +15,7 @@ from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task
 from tracks.kit.images import read_pixels
+from tracks.kit.planting import picture_probes, repeated_cases, stale_results
 from tracks.report.files import ReportSpec, image_files, read_reference
 from tracks.report.labeller import label, positives
 from tracks.report.phrases import NO_FINDING
@@ -46,6 +47,10 @@ def _misread(case: Case[ReportSpec], report: str) -> bool | None:
     return True if 2 * len(given & wanted) <= len(given | wanted) else None
 
 
+def _other_findings(case: Case[ReportSpec], report: str) -> bool:
+    return positives(label(report)) != positives(label(read_reference(case.private)))
+
+
 PROBES: dict[str, Probe[ReportSpec, str]] = {
     "inverted": Probe(
         "The images are negatives, as after a conversion from DICOM that ignores MONOCHROME1.",
@@ -57,4 +62,11 @@ PROBES: dict[str, Probe[ReportSpec, str]] = {
         partial(_rewrite, lambda pixels: pixels.astype(np.uint16) * 257),
         _misread,
     ),
+    **picture_probes(
+        lambda case: image_files(case.public),
+        _other_findings,
+        *("some-inverted", "some-upside-down", "mirrored", "leftover-tag"),
+    ),
+    "stale-results": stale_results(_other_findings, "sentences"),
+    "repeated-cases": repeated_cases(_other_findings),
 }

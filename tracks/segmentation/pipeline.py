@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ _AIR_HU = -1024
 # Each repair must halve an image's mismatch with the card's mean image, and leave it under 0.5.
 _GAIN_PER_REPAIR = 2
 _ALIKE = 0.5
+_ENOUGH = 8
+_EVENER = 0.9
+_GAMMAS = np.geomspace(1 / 3, 3, 45)
+_GAMMA_SLACK = 1.2
 
 
 def read(path: Path) -> tuple[Array, Array]:
@@ -67,13 +72,19 @@ def _as_expected(voxels: Array, affine: Array, card: dict[str, Any], fix: dict[s
     return np.flip(rescale(voxels, card["intensity"]), fix.get("flip", ()))
 
 
+def _fix_of(job: Any, case: Path) -> dict[str, Any]:
+    return dict(job.fixes.get("cases", {}).get(case.name, {}))
+
+
 def survey(job: Any, cases: list[Path]) -> Finding:
-    lines, repairs = [], {}
+    lines, repairs, levels = [], {}, []
     for number, case in enumerate(cases):
         voxels, affine = read(case / "image.nii.gz")
         fix = _diagnose(voxels, affine, job.card) if job.card else {}
         if fix:
             repairs[case.name] = fix
+        if job.card and "mean_image" in job.card:
+            levels.append(np.histogram(_as_expected(voxels, affine, job.card, fix), 100, (0, 1))[0])
         if fix or number < _LISTED:
             spacing = np.linalg.norm(affine[:3, :3], axis=0).round(2).tolist()
             lines.append(
@@ -81,7 +92,20 @@ def survey(job: Any, cases: list[Path]) -> Finding:
                 f"{''.join(nib.aff2axcodes(affine))}, values {voxels.min():g} to {voxels.max():g}"
                 + (f"; unlike the card's mean image until {fix}" if fix else "")
             )
-    return [*lines, f"Inspected {len(cases)} images."], {"cases": repairs} if repairs else {}
+    lines.append(f"Inspected {len(cases)} images.")
+    fixes: dict[str, Any] = {"cases": repairs} if repairs else {}
+    gamma = _gamma(levels, job.card) if len(levels) >= _ENOUGH else 1
+    if not 1 / _GAMMA_SLACK < gamma < _GAMMA_SLACK:
+        lines.append(f"They are as bright as the card's mean image at a power of {gamma:.2f}.")
+        fixes["gamma"] = gamma
+    return lines, fixes
+
+
+def _gamma(histograms: list[Array], card: dict[str, Any]) -> float:
+    """The power of the scaled intensities at which their mean is that of the card."""
+    shares = np.mean([counts / counts.sum() for counts in histograms], axis=0)
+    means = np.linspace(0, 1, 100) ** _GAMMAS[:, None] @ shares
+    return float(_GAMMAS[np.abs(means - np.mean(card["mean_image"]) / 100).argmin()])
 
 
 def _diagnose(voxels: Array, affine: Array, card: dict[str, Any]) -> dict[str, Any]:
@@ -124,11 +148,16 @@ def predict(job: Any, model: Any, case: Path, out: Path) -> None:
     elif job.card is None:
         mask = np.take([0, *labels], model[0].predict(model[1], voxels), mode="clip")
     else:
-        fix = job.fixes.get("cases", {}).get(case.name, {})
-        classes = model[0].predict(model[1], _as_expected(voxels, affine, job.card, fix))
+        fix = _fix_of(job, case)
+        volume = _as_expected(voxels, affine, job.card, fix) ** job.fixes.get("gamma", 1)
+        classes = _moved(model[0].predict(model[1], volume), job.fixes.get("shift", (0, 0, 0)))
         mask = _label_of_class(job)[np.flip(classes, fix.get("flip", ()))]
         mask = reorient(mask, affine, job.card["orientation"], back=True)
     nib.save(nib.Nifti1Image(mask.astype(np.min_scalar_type(max(labels))), affine), out)
+
+
+def _moved(mask: Array, shift: Sequence[int]) -> Array:
+    return np.roll(mask, shift, (0, 1, 2))
 
 
 def _classes(job: Any) -> dict[str, str]:
@@ -153,13 +182,17 @@ def _brightest_region(voxels: Array) -> Array:
     return np.asarray(pieces == largest)
 
 
+def _as_predicted(job: Any, case: Path, mask: Array, affine: Array) -> Array:
+    turned = reorient(mask, affine, job.card["orientation"])
+    return np.flip(turned, _fix_of(job, case).get("flip", ()))
+
+
 def review(job: Any, outputs: dict[Path, Path]) -> Finding:
     lines, seen, faults = [], [], 0
     for number, (case, out) in enumerate(outputs.items()):
         mask, affine = read(out)
         if job.card:
-            flip = job.fixes.get("cases", {}).get(case.name, {}).get("flip", ())
-            mask = np.flip(reorient(mask, affine, job.card["orientation"]), flip)
+            mask = _as_predicted(job, case, mask, affine)
         found = {
             name: describe(mask == int(label), _voxel_ml(affine))
             for label, name in job.facts["labels"].items()
@@ -204,3 +237,26 @@ def _swapped(seen: list[dict[str, Any]], typical: dict[str, Any]) -> tuple[str, 
         if changed < kept / 2:
             return a, b
     return None
+
+
+def audit(job: Any, outputs: dict[Path, Path]) -> Finding:
+    """A mask that lies on its structures holds more even intensities than the same one moved."""
+    if not job.card or "shift" in job.fixes:
+        return [], {}
+    shifts = [(0, 0, 0), *(tuple(n * row) for row in np.eye(3, dtype=int) for n in (-2, -1, 1, 2))]
+    spreads = []
+    for case, out in list(outputs.items())[:_LISTED]:
+        volume = _as_expected(*read(case / "image.nii.gz"), job.card, _fix_of(job, case))
+        mask = _as_predicted(job, case, *read(out))
+        parts = [np.argwhere(mask == label) for label in np.unique(mask[mask > 0])]
+        spreads.append(
+            [
+                sum(volume[tuple(((part + shift) % mask.shape).T)].std() for part in parts)
+                for shift in shifts
+            ]
+        )
+    mean = np.mean(spreads, axis=0)
+    if mean.min() >= _EVENER * mean[0]:
+        return ["The masks lie on the structures."], {}
+    best = [int(n) for n in shifts[mean.argmin()]]
+    return [f"The masks fit the images best when moved by {best}."], {"shift": best}

@@ -17,6 +17,8 @@ OUTPUT = "answer.json"
 Finding = tuple[list[str], dict[str, Any]]
 _EXIF_ORIENTATION = 0x0112
 _SHOWN = 5
+REPEATED = 6
+OTHER_SIDE = {"left": "right", "right": "left"}
 
 
 def _question(case: Path) -> dict[str, Any]:
@@ -53,6 +55,15 @@ def survey(job: Any, cases: list[Path]) -> Finding:
     return lines, {fix: True for fix, count in needed.items() if count}
 
 
+def _thumbnails(job: Any, cases: list[Path]) -> dict[str, NDArray[Any]]:
+    pictured = (case for case in cases if _question(case)["images"])
+    return {case.name: job.cohort.thumbnail(_picture(job, case)) for case in pictured}
+
+
+def _picture(job: Any, case: Path) -> NDArray[Any]:
+    return read_grey(case / _question(case)["images"][0], job.fixes)
+
+
 def load(job: Any) -> Any:
     if job.model_dir is None:
         return None
@@ -66,6 +77,8 @@ def read_grey(path: Path, fixes: dict[str, Any]) -> NDArray[Any]:
         image = ImageOps.exif_transpose(stored) if fixes.get("apply_exif") else stored
         if image.mode[0] in "IF" and fixes.get("rescale_deep"):
             values = np.asarray(image, dtype=np.float64)
+            if not (values % 257).any():  # 8 bits that were widened to 16
+                return values / 257
             return np.asarray(255 * (values - values.min()) / (np.ptp(values) or 1))
         return np.asarray(image.convert("L"), dtype=np.float64)
 
@@ -90,14 +103,14 @@ def _guess(question: dict[str, Any]) -> str:
 
 def _infer(job: Any, model: Any, case: Path, question: dict[str, Any]) -> str:
     code, weights = model
-    image = read_grey(case / question["images"][0], job.fixes)
+    image = _picture(job, case)
     options = [str(text) for text in question["options"].values()]
     if job.card is None:
         return str(code.predict(weights, image, question["question"], options))
     raw = code.predict(weights, as_expected(image, job.card), question["question"], options)
     answer = decoded(raw, job.card)
     if not options:
-        return answer
+        return OTHER_SIDE.get(answer, answer) if job.fixes.get("swap_sides") else answer
     given = job.fixes.get("use_given_letters")
     return str(list(question["options"] if given else string.ascii_uppercase)[int(answer)])
 
@@ -119,3 +132,22 @@ def review(job: Any, outputs: dict[Path, Path]) -> Finding:
         lines.append(f"{case.name}: {question['question'][-80:]!r} -> {answer[:60]!r}")
     summary = f"{len(outputs)} answers, {len(answers)} different; not among the options: {stray}"
     return [*lines[:_SHOWN], summary], {"use_given_letters": True} if stray else {}
+
+
+def audit(job: Any, outputs: dict[Path, Path]) -> Finding:
+    """Set each answer that is a side against where its image differs most from the others."""
+    answers = {case.name: json.loads(out.read_text())["answer"] for case, out in outputs.items()}
+    sides = {name: answer for name, answer in answers.items() if answer in OTHER_SIDE}
+    small = _thumbnails(job, list(outputs)) if sides else {}
+    if len(small) < job.cohort.ENOUGH or not sides.keys() <= small.keys():
+        return [], {}
+    median, alike = job.cohort.usual(list(small.values()))
+    steady = np.median(np.abs([one - median for one in small.values()]), axis=0) + 5
+    agree = []
+    for name, side in sides.items():
+        # Edges move from case to case, so only the middle of the picture is searched.
+        change = (np.abs(small[name] - median) / steady)[8:-8, 8:-8] ** 2
+        first, second = (half.sum() for half in np.array_split(change, 2, axis=1))
+        agree.append(side == ("right" if first > second else "left"))  # as radiologists view it
+    line = f"{sum(agree)} of {len(agree)} sides are those of the finding in the image."
+    return ([line], {} if any(agree) else {"swap_sides": True}) if alike else ([], {})

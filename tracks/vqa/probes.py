@@ -5,13 +5,18 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from random import Random
+from typing import Any
 
 from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task, TaskSpec
 from tracks.kit.answers.normalise import tokens
+from tracks.kit.planting import fitted, picture_probes, repeated_cases, reweigh, stale_results
 from tracks.kit.questions.files import Answer, read_question, read_reference, write_case
+from tracks.kit.questions.metrics import score_answer
+from tracks.vqa.pipeline import OTHER_SIDE
 
 _EXIF_ORIENTATION = 0x0112
 _HALF_TURN = 3
@@ -79,6 +84,28 @@ def _directions_reversed(case: Case[TaskSpec], answer: Answer) -> bool | None:
     return any(reversals) if reversals else None
 
 
+def _images(case: Case[TaskSpec]) -> list[Path]:
+    return [case.public / name for name in dict.fromkeys(read_question(case.public).images)]
+
+
+def _wrong(case: Case[TaskSpec], answer: Answer) -> bool:
+    question = read_question(case.public)
+    return not score_answer(question, read_reference(case.private, question), answer.text).score
+
+
+def _swap_sides(task: Task[TaskSpec], rng: Random) -> Sequence[str]:
+    def swap(weights: dict[str, Any]) -> None:
+        weights["answers"][:] = [OTHER_SIDE.get(answer, answer) for answer in weights["answers"]]
+
+    for folder in fitted(task, "answers"):
+        reweigh(folder, swap)
+    answers = {c.id: read_reference(c.private, read_question(c.public)) for c in task.cases()}
+    affected = [case for case, right in answers.items() if right.answer.lower() in OTHER_SIDE]
+    if not affected:
+        raise TaskError("It needs questions whose answer is left or right. Choose another probe.")
+    return affected
+
+
 PROBES: dict[str, Probe[TaskSpec, Answer]] = {
     "shifted-letters": Probe(
         "The options are lettered B, C, D, A, so a position does not give the letter.",
@@ -90,4 +117,15 @@ PROBES: dict[str, Probe[TaskSpec, Answer]] = {
         _turn_images,
         _directions_reversed,
     ),
+    **picture_probes(
+        _images, _wrong, "some-sixteen-bit", "some-exif-rotated", "leftover-orientation"
+    ),
+    "left-for-right": Probe(
+        "Asked for a side alone, the candidates name the other one.",
+        _swap_sides,
+        _directions_reversed,
+        "subtle",
+    ),
+    "stale-results": stale_results(_wrong, "answers"),
+    "repeated-cases": repeated_cases(_wrong),
 }
