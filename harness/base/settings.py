@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, JsonValue, ValidationError
 
 from harness.base.errors import UserError
 from tracks.core.errors import explain
@@ -32,7 +32,12 @@ class ModelSettings(Frozen):
     api_key_env: str | None = None
     """The name of the variable that holds the key. The key itself is never a setting."""
     temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
     reasoning_effort: str | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(None, ge=0)
+    extra_body: dict[str, JsonValue] | None = None
+    """Further keys of each request, for what only one server knows."""
     max_tokens: int | None = Field(None, gt=0)
     """The most tokens in one reply."""
     input_price: float | None = Field(None, ge=0)
@@ -47,6 +52,9 @@ class ModelSettings(Frozen):
     max_wait: float | None = Field(None, ge=0)
     """Seconds that one call may spend on retries, or on a server that is still starting.
     By default 900; but 30 outside a batch, until the address has proved to be right."""
+
+    def __hash__(self) -> int:
+        return hash(self.model)  # `extra_body` has none
 
 
 Gate = Callable[[ModelSettings], AbstractContextManager[None]]

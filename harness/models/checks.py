@@ -16,6 +16,8 @@ from harness.models.wire import can_be_watched
 from tracks.core.task import TaskSpec
 
 JUDGE_ROLE = "judge"
+# They would change what is recorded, or what a call can cost.
+_NOT_EXTRA = {"model", "messages", "tools", "stream", "n", "max_tokens", "max_completion_tokens"}
 
 
 def check_models(
@@ -50,7 +52,8 @@ def check_model(
         )
     _check_parameters(settings, profile)
     chosen = settings.model_dump(include={"temperature", "reasoning_effort", "max_tokens"})
-    return profile.recorded() | chosen
+    more = settings.model_dump(include={"top_p", "logprobs", "top_logprobs"}, exclude_none=True)
+    return profile.recorded() | chosen | more
 
 
 def _models_by_role(
@@ -93,6 +96,8 @@ def _check_listed(profile: Profile, endpoints: Sequence[str]) -> None:
 
 def _check_parameters(settings: ModelSettings, profile: Profile) -> None:
     """A setting that is silently dropped would make two arms of an experiment the same."""
+    if ours := sorted(_NOT_EXTRA & {*(settings.extra_body or ())}):
+        raise UserError(f"`extra_body` may not set `{ours[0]}`, which medstage needs. Remove it.")
     chosen = experiment_parameters(settings, profile)
     if not chosen:
         return

@@ -102,12 +102,13 @@ class Model:
     def _attempt(self, arguments: dict[str, Any]) -> Reply | Failure:
         started = time.monotonic()
         image = _image_start(arguments["messages"][-1]) if self.settings.vision else b""
-        exchange = wire.Exchange(self.settings.request_timeout, self._endpoints, image)
+        asked = [*(self.settings.extra_body or ()), *["logprobs"] * bool(arguments.get("logprobs"))]
+        exchange = wire.Exchange(self.settings.request_timeout, self._endpoints, image, asked)
         try:
             response = self._wire.complete(arguments, exchange)
             seconds = time.monotonic() - (exchange.sent or started)
             body = exchange.body()
-            reply = read_reply(response, body, self.role, self.profile, seconds)
+            reply = read_reply(response, body, self.role, self.profile, seconds, bool(asked))
             in_block = "tools" not in arguments and reply.text.count("```") > 1
             return unfinished(body or response, acts=bool(reply.calls) or in_block) or reply
         except Exception as error:  # litellm lets through whatever a provider's parser raises

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,10 @@ from harness.models.dialects import ChatMessage, sendable, without_reasoning
 from harness.models.failures import Failure
 from harness.models.profile import Profile
 
-_EXPERIMENT_SETTINGS = ("temperature", "reasoning_effort", "max_tokens")
+_EXPERIMENT_SETTINGS = (
+    *("temperature", "top_p", "reasoning_effort", "max_tokens"),
+    *("logprobs", "top_logprobs"),
+)
 _REPLY_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens|maximum tokens", re.IGNORECASE)
 _UNBOUND = re.compile(r"bound to a different conversation|Invalid `?signature`? in `?thinking")
 
@@ -49,6 +53,7 @@ class Composer:
             "num_ctx": profile.context_window if profile.provider.startswith("ollama") else None,
             "tools": list(tools) if tools else None,
             "seed": self._seed,
+            "extra_body": deepcopy(self._settings.extra_body) or None,  # litellm changes it
             "api_base": profile.api_base,
             "api_key": profile.key,
         }
@@ -107,6 +112,8 @@ def experiment_parameters(settings: ModelSettings, profile: Profile) -> dict[str
     """The settings that a user varies. `checks` refuses any that litellm would drop."""
     given = {name: getattr(settings, name) for name in _EXPERIMENT_SETTINGS}
     chosen = {name: value for name, value in given.items() if value is not None}
+    if "top_logprobs" in chosen:  # it is refused alone
+        chosen.setdefault("logprobs", True)
     unknown = [name for name in chosen if name not in profile.accepts]
     if unknown and not profile.listed:  # only the server can say whether it takes them
         chosen["allowed_openai_params"] = unknown

@@ -26,6 +26,7 @@ __all__ = [
 
 NOTHING = "(no reply)"
 _NOT_SENT_BACK = ("function_call", "annotations", "audio", "images", "refusal", "index")
+_USUAL = {"id", "object", "created", "model", "usage", "choices", "message", "finish_reason"}
 _MAX_DEPTH = 30
 
 
@@ -47,7 +48,12 @@ class Reply:
 
 
 def read_reply(
-    response: dict[str, Any], body: dict[str, Any], role: str, profile: Profile, seconds: float
+    response: dict[str, Any],
+    body: dict[str, Any],
+    role: str,
+    profile: Profile,
+    seconds: float,
+    asked_for_more: bool = False,
 ) -> Reply:
     """`response` is what litellm made of the provider's `body`.
 
@@ -75,8 +81,16 @@ def read_reply(
         cost_usd=None if cost is None else round(cost, 12),
         seconds=round(seconds, 3),
         message=message,
+        returned=_returned(choice, body) if asked_for_more else {},
     )
     return Reply(text, calls, event, message)
+
+
+def _returned(choice: dict[str, Any], body: dict[str, Any]) -> dict[str, Any]:
+    """What lies beside the usual keys of the reply and of its choice."""
+    beside = body | (body.get("choices") or [{}])[0]
+    found = {"logprobs": choice.get("logprobs")} | {k: v for k, v in beside.items() if v}
+    return {key: value for key, value in found.items() if value and key not in _USUAL}
 
 
 def _cost(

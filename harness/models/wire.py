@@ -38,6 +38,8 @@ class Exchange:
     endpoints: Sequence[str] | None
     image: bytes
     """The start of an image that the request must hold, or nothing."""
+    keys: Sequence[str] = ()
+    """Of the user's settings. litellm drops some without a word."""
     watched: bool = True
     url: str = ""
     sent: float | None = None
@@ -182,3 +184,7 @@ def _vet(request: httpx.Request, exchange: Exchange) -> None:
         raise Withheld("it is not among this restricted task's `endpoints`")
     if exchange.image and b'"messages"' in request.read() and exchange.image not in request.read():
         raise Withheld("litellm drops images for it. Set vision=false, or call it as openai/NAME")
+    for key in exchange.keys:
+        # Gemini has `responseLogprobs`. A quotation mark within a message would be escaped.
+        if f'{key.lower()}":'.encode() not in request.read().lower():
+            raise Withheld(f"litellm drops `{key}` for it. Leave it out, or call it as openai/NAME")

@@ -121,6 +121,8 @@ class ModelReply(BaseEvent):
     seconds: float = 0.0
     message: dict[str, Any] | None = None
     """The whole reply in OpenAI's chat format, as it is sent back. The first release kept none."""
+    returned: dict[str, Any] = {}
+    """What `logprobs` and `extra_body` brought back, by the provider's own keys."""
     replayed: bool = False
     """In a fork: read from the parent's trace. Its tokens and cost were the parent's."""
     call: str | None = None

@@ -28,6 +28,8 @@ class Say:
     """Added to the message, such as `reasoning_content`. For Anthropic, `blocks` come first."""
     usage: bool = True
     seconds: float = 0.0
+    beside: dict = field(default_factory=dict)
+    """Added to OpenAI's choice, such as `logprobs`."""
 
 
 @dataclass
@@ -240,7 +242,9 @@ def _openai(step, calls, prompt, cached, output):
         "object": "chat.completion",
         "created": 1,
         "model": "scripted",
-        "choices": [{"index": 0, "message": message | step.fields, "finish_reason": finish}],
+        "choices": [
+            {"index": 0, "message": message | step.fields, "finish_reason": finish, **step.beside}
+        ],
         **({"usage": usage} if step.usage else {}),
     }
 
