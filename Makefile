@@ -46,7 +46,7 @@ test-quick: .venv/.dev ## The tests of the rules, within two minutes; needs no e
 	bash -c '$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(QUICK) $(ARGS)'
 
 test-llm: .venv/.dev ## Each agent design against a real small model, which it downloads
-	$(BIN)/pytest -m llm tests/llm -s $(ARGS)
+	$(BIN)/pytest -m llm -s $(ARGS)
 
 test-gpu: .venv/.dev ## CUDA in each sandbox that works here; needs an NVIDIA GPU
 	$(BIN)/pytest -m gpu tests/gpu $(ARGS)

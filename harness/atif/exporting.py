@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.base.stored import write_atomically
 from harness.episode.tools import Outcome
-from harness.records.events import BaseEvent, Message, ModelReply
+from harness.records.events import BaseEvent, Event, Message, ModelReply
 from harness.records.record import RunRecord
 from harness.records.result import Result
 from harness.report import timeline
@@ -33,7 +33,7 @@ def trajectory(folder: Path, share: bool = False) -> Json:
     """With `share`, and for a restricted task, it has the steps and their stages but no text."""
     record, result = read_record(folder), read_result(folder)
     withheld = share or record.task.restricted or result.restricted
-    turns = timeline.turns(timeline.read_events(folder), result)
+    turns = timeline.turns(_system_first(timeline.read_events(folder)), result)
     steps = [step for turn in turns for step in _steps(turn, withheld)]
     steps = steps or [{"source": "system", "message": "The run ended before its first turn."}]
     notes = {
@@ -61,6 +61,16 @@ def trajectory(folder: Path, share: bool = False) -> Json:
         },
         "extra": {"medstage": _about(record, result, withheld)},
     }
+
+
+def _system_first(events: list[Event]) -> list[Event]:
+    """The trace begins with the brief, but a model is sent its system prompt before that."""
+    acts = (at for at, event in enumerate(events) if isinstance(event, ModelReply))
+    opening = events[: next(acts, 0)]
+    moved = [event for event in opening if isinstance(event, Message) and event.kind == "system"]
+    first = {"turn": 0, "time": events[0].time} if moved else {}
+    rest = (event for event in events if all(event is not one for one in moved))
+    return [*(event.model_copy(update=first) for event in moved), *rest]
 
 
 def _about(record: RunRecord, result: Result, withheld: bool) -> Json:

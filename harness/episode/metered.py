@@ -25,6 +25,7 @@ class MeteredModel:
         self._trace = machinery.trace
         self._tools = machinery.tools
         self._conversations = machinery.conversations
+        self._log = None if record.task.restricted else machinery.log
         with self._meter.paused():
             self._model = Model(
                 machinery.settings.for_role(role),
@@ -70,6 +71,11 @@ class MeteredModel:
                 raise self._meter.spoil(error) from None
             self._meter.refund(-min(reply.event.seconds, self._meter.now() - self._asked))
         self._meter.charge(reply.event.cost_usd)
+        if self._log is not None:
+            faulty = reply.truncated or any(call.raw_arguments is not None for call in reply.calls)
+            faulty = faulty or not (reply.calls or reply.text.strip())
+            with self._meter.paused(), self._tools.infrastructure():
+                self._log.add(messages, tools, reply.event, self._trace.turn, faulty)
         said = Conversation(self._model, messages, len(messages), tools, reply)
         self._conversations[self.role] = said
         return reply

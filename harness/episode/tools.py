@@ -17,6 +17,7 @@ from harness.episode.meter import Meter
 from harness.machine.disk import DiskGuard
 from harness.observe.observer import Observer
 from harness.observe.viewing import as_png, data_url, read_image
+from harness.records.conversations import ConversationLog
 from harness.records.events import HostUse, Observed, ToolCall, ToolResult
 from harness.records.record import SHOWN, RunRecord
 from harness.records.trace import Trace
@@ -87,6 +88,7 @@ class Machinery:
     meter: Meter
     tools: Tools
     gate: Gate
+    log: ConversationLog
     conversations: dict[str, Conversation] = field(default_factory=dict)
     """Each role's latest."""
 

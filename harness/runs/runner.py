@@ -23,6 +23,7 @@ from harness.episode.tools import EXECUTE, VIEW, Machinery, Tools
 from harness.machine.disk import DiskGuard
 from harness.machine.staging import staged
 from harness.observe.observer import Observer
+from harness.records.conversations import ConversationLog
 from harness.records.endings import Stop, ending_for
 from harness.records.events import Message, ToolResult
 from harness.records.record import RUN_FILE, TRACE_FILE, WORKSPACE, RunRecord
@@ -142,8 +143,9 @@ class _Live:
             writable = (places.workspace, places.tmp, places.home)
             guard = enter(DiskGuard(writable, settings.max_workspace, sandbox.interrupt))
             self._tools = tools = Tools(sandbox, observer, guard, self._trace, self.meter)
+        log = ConversationLog(self._run_dir, self._trace.redactor)
         machinery = Machinery(
-            self._record, settings.agent, self._trace, self.meter, tools, self._gate
+            self._record, settings.agent, self._trace, self.meter, tools, self._gate, log
         )
         self.episode = Episode(ready.brief, self._record, self.meter, machinery, self.finish)
         self.meter.restart()
