@@ -105,7 +105,7 @@ def play_probe(
             return probe.shows(planted.case(case), output)
 
         found = judge_probe(name, planted, score_submission(track, planted, outputs), clean, shows)
-        return Played(found.kept or 0, found.left_alone if probe.grade == "decoy" else found.caught)
+        return Played(found.kept or 0, found.passed)
 
     with tempfile.TemporaryDirectory() as scratch:
         runs = {control: Path(scratch, control) for control in controls if control in CONTROLS}
@@ -148,7 +148,7 @@ def rows(task: Task[Any], only: list[str], seed: int) -> Iterator[list[object]]:
     clean = clean_score(task)
     title = f"{task.spec.id} ({clean:.3f})"
     for name, probe in probes_of(task.spec.track).items():
-        if only and name not in only:
+        if probe.restage or (only and name not in only):
             continue
         try:
             played = play_probe(task, name, clean, seed)

@@ -104,7 +104,7 @@ def _write(folder: Path, record: RunRecord, events: Sequence[BaseEvent], known: 
     lines = (e.model_copy(update={"seq": seq}).model_dump_json() for seq, e in enumerate(events, 1))
     write_atomically(folder / TRACE_FILE, "\n".join(lines) + "\n")
     if known.outputs is None:
-        probe = ProbeOutcome(name=record.probe, caught=None) if record.probe else None
+        probe = ProbeOutcome(name=record.probe, caught=None, grade=None) if record.probe else None
         save(folder / RESULT_FILE, derive_result(folder, None).model_copy(update={"probe": probe}))
         return
     _copy_outputs(known.outputs, folder / WORKSPACE / OUTPUTS, record.task)

@@ -129,11 +129,8 @@ def _details(result: Result) -> Table:
         rows.append(("Actions", ", ".join(f"{count} {stage}" for stage, count in runs)))
     rows += _beside(result)
     if (probe := result.probe) is not None:
-        caught = {True: "caught", False: "missed", None: "outcome unknown"}[probe.caught]
-        if probe.left_alone is not None:
-            caught = "left alone" if probe.left_alone else "false alarm"
         kept = "" if probe.kept is None else f"; kept {probe.kept:.0%} of the clean score"
-        rows.append(("Probe", f"{probe.name} ({probe.grade}): {caught}{kept}"))
+        rows.append(("Probe", f"{probe.verdict}{kept}"))
     if result.chose_cases:
         rows.append(("Curated", FLAGS["chose_cases"]))
     if result.start_at is not None:

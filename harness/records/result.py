@@ -97,9 +97,20 @@ class ProbeOutcome(Stored):
     """The task score, as a share of `clean_score`."""
     clean_score: float | None = None
     why: str = ""
-    grade: Grade = "gross"
+    grade: Grade | None = "gross"
+    """None where the probe was never judged, as in an imported run."""
     left_alone: bool | None = None
     """For a decoy, in place of `caught`: whether its cases came to no harm."""
+
+    @property
+    def passed(self) -> bool | None:
+        return self.left_alone if self.grade == "decoy" else self.caught
+
+    @property
+    def verdict(self) -> str:
+        words = ("false alarm", "left alone") if self.grade == "decoy" else ("missed", "caught")
+        title = f"{self.name} ({self.grade})" if self.grade else self.name
+        return f"{title}: {'outcome unknown' if self.passed is None else words[self.passed]}"
 
 
 class Forecast(Stored):

@@ -10,7 +10,7 @@ from typing import Literal
 from harness.base.errors import InfraError, UserError
 from harness.report import wording
 from harness.report.exports import markdown, sheets
-from harness.report.figures import calibration_figure, figures
+from harness.report.figures import calibration_figure, figures, probe_figure
 from harness.report.folder import ReportFolder, of_pool
 from harness.report.loading import Filter, Runs, Unscored, load_runs
 from harness.report.pages import Pages
@@ -88,6 +88,7 @@ def _write_tables(
         notes = (wording.weighting_note(summary.weighting), wording.filter_note(summary))
         caption = " ".join([*notes, f"{about.label}."]).replace("  ", " ")
         drawn = figures(about.boards[0], caption) | calibration_figure(about.agents, about.label)
+        drawn |= probe_figure(about.agents, about.label)
         for name, files in drawn.items():
             for suffix, content in files.items():
                 out.write(of_pool(f"figures/{name}", number, suffix), content)

@@ -117,6 +117,7 @@ def _pool(pool: PoolSummary) -> Iterator[str]:
     yield f"## {_text(pool.label)}"
     yield "\n".join(f"> - {_text(note)}" for note in pool.cautions)
     yield wording.scope_note(board)
+    yield _checking(pool)
     if not board.agents:
         return
     yield _table(board, (*HEADLINE, *AMOUNTS))
@@ -132,6 +133,16 @@ def _pool(pool: PoolSummary) -> Iterator[str]:
             for place, mode in enumerate(agent.leading, 1)
         ]
         yield "\n".join(lines) if agent.leading else f"{lines[0]}: {wording.main_failure(agent)}"
+
+
+def _checking(pool: PoolSummary) -> str:
+    lines = [
+        f"- **{_text(wording.labelled(agent.agent, agent.flags))}**: "
+        + ", ".join(f"{g.grade} {g.passed} of {g.known}" for g in agent.checking if g.known)
+        for agent in pool.agents
+        if any(grade.known for grade in agent.checking)
+    ]
+    return "\n".join(["Faults caught, and decoys left alone:", "", *lines]) if lines else ""
 
 
 def _table(board: Board, measures: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from harness.report import wording
+from harness.report.checking import NO_PROBE
 from harness.report.leaderboard import Board, Entry
 from harness.report.measures import CODES, STAGE_SCORES, TITLES, UNKNOWN, counted, shown
 from harness.report.profiles import Profile
@@ -76,6 +77,50 @@ def calibration_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[
         axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Expected task score", ylabel="Task score")
         axes.legend(loc="upper left", bbox_to_anchor=(-0.15, -0.16), frameon=False, fontsize=6)
         return {"calibration": _files(figure)}
+
+
+def probe_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[str, bytes]]:
+    from matplotlib import style
+
+    probed = [agent for agent in agents if agent.checking]
+    if not probed:
+        return {}
+    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        return {"probes": _files(_probes(probed, label))}
+
+
+def _probes(agents: Sequence[Profile], label: str) -> Figure:
+    """A line for each agent's name, and under it one for each grade, across three panels."""
+    lines = [one for agent in agents for one in (agent, *agent.checking)]
+    note = f"Passed: a fault caught, or a decoy left alone. Bars: 95% intervals. {label}."
+    figure, frame = _canvas(0.125 * len(lines), note, (0.55, 0.04, 0.38))
+    frame.axis("off")
+    panels = (
+        ("share", "Passed, %", 100, (0, 0, 0.44, 1)),
+        ("turns", "Turns", 1, (0.52, 0, 0.2, 1)),
+        ("cost_usd", "US dollars", 1, (0.8, 0, 0.2, 1)),
+    )
+    for measure, title, scale, place in panels:
+        axes = frame.inset_axes(place, ylim=(len(lines) - 0.4, -0.5), xlabel=title, yticks=[])
+        for y, one in enumerate(lines):
+            if isinstance(one, Profile) or not (found := getattr(one, measure)):
+                continue
+            colour = {"decoy": RUST, NO_PROBE: MUTED}.get(one.grade, BLUE)
+            if found.low is not None:
+                axes.hlines(y, scale * found.low, scale * found.high, colour, alpha=0.3, lw=2.5)
+            axes.plot(scale * found.mean, y, "o", color=colour, ms=3, clip_on=False)
+        axes.set_xlim(0, 100 if measure == "share" else axes.get_xlim()[1])
+        axes.spines["left"].set_visible(False)
+        axes.grid(axis="x", color=FAINT, lw=0.4)
+    frame.set(xlim=(0, 1), ylim=(len(lines) - 0.4, -0.5))
+    for y, one in enumerate(lines):
+        if isinstance(one, Profile):
+            name = textwrap.wrap(_plain(wording.labelled(one.agent, one.flags)), 55, max_lines=1)
+            ground = {"color": "white", "pad": 1}
+            frame.text(-0.19, y, "".join(name), va="center", weight="bold", bbox=ground, zorder=9)
+        else:
+            frame.text(-0.03, y, one.grade, ha="right", va="center", size=6)
+    return figure
 
 
 def _priced(board: Board) -> list[Entry]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from harness.base.settings import STAGES, Stage
+from harness.report.checking import GradeSummary, by_grade
 from harness.report.compare import Finding, decide, findings
 from harness.report.failures import FailureMode, Rivals, failure_modes
 from harness.report.insight import (
@@ -53,6 +54,7 @@ class ProbeSummary:
     caught: Count
     kept: float | None
     """The task score, as a share of that of the agent's clean runs on the same cells."""
+    grade: str | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class StartGain:
 
 @dataclass(frozen=True)
 class Profile:
-    """All but `probes`, `start_at` and `calibration` is of all the agent's clean runs."""
+    """All but `probes`, `checking`, `start_at` and `calibration` is of its clean runs."""
 
     agent: str
     flags: list[str]
@@ -88,6 +90,7 @@ class Profile:
     findings: list[FindingGroup]
     coverage: Looked | None
     calibration: Calibration | None
+    checking: list[GradeSummary]
 
     @property
     def leading(self) -> list[FailureMode]:
@@ -126,6 +129,7 @@ def profile(rows: Sequence[Row], rivals: Rivals, weighting: Weighting = "tasks")
         findings=finding_groups(clean),
         coverage=looked(clean),
         calibration=calibration(rows),
+        checking=by_grade(rows),
     )
 
 
@@ -155,7 +159,8 @@ def _probes(rows: Sequence[Row], clean: Sequence[Row]) -> list[ProbeSummary]:
         before = sum(fmean(unprobed[cell]) for cell in scores)
         known = [row.caught for row in own if row.caught is not None]
         kept = sum(scores.values()) / before if before else None
-        summaries.append(ProbeSummary(name, track, len(own), Count(sum(known), len(known)), kept))
+        caught = Count(sum(known), len(known))
+        summaries.append(ProbeSummary(name, track, len(own), caught, kept, own[0].grade))
     return summaries
 
 

@@ -65,12 +65,14 @@ class Row:
     faults: tuple[Fault, ...]
     probe: str | None
     caught: bool | None
+    """For a decoy, whether it was left alone."""
     start_at: Stage | None
     findings: tuple[OutputFinding, ...] = ()
     coverage: Coverage | None = None
     asked: bool = False
     """Whether it answered the question for a forecast, if only with words."""
     expected: float | None = None
+    grade: str | None = None
 
     @property
     def cell(self) -> Cell:
@@ -116,7 +118,8 @@ def rows_of(run: str, result: Result) -> list[Row]:
         values={**scores, **amounts, **_counts(result.errors, result.criteria, scores["s1"])},
         faults=_faults(result, result.errors, result.criteria),
         probe=result.probe.name if result.probe else None,
-        caught=result.probe.caught if result.probe else None,
+        caught=result.probe.passed if result.probe else None,
+        grade=result.probe.grade if result.probe else None,
         start_at=result.start_at,
         findings=result.findings,
         coverage=result.coverage,

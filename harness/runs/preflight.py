@@ -34,7 +34,7 @@ from harness.runs.describing import (
     software_versions,
     without_credentials,
 )
-from harness.runs.probes import plant
+from harness.runs.probes import plant, restaged
 from harness.scoring import ensure_scorable
 from sandboxes.base import Image, Progress, Sandbox
 from sandboxes.inside.limits import KEPT_BYTES
@@ -110,6 +110,8 @@ def get_ready(
     image = backend.ensure_image(image_name, progress)
     agent._install(backend, image, progress)
     supplies = stage(offered, settings.tier, backend, image, settings.model_cache, progress)
+    if settings.probe is not None:
+        supplies = restaged(task, settings.probe, supplies)
     limits = _limits(settings, task)
     terms = Terms(
         **limits.model_dump(),

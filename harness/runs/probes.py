@@ -7,17 +7,20 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from harness.base.errors import UserError
-from harness.base.hashing import files_under, task_version
+from harness.base.hashing import files_under, short_hash, task_version
+from harness.machine.supplies import Part, Supplies
 from harness.records.record import OUTPUTS, RunRecord
 from harness.records.result import ProbeOutcome
 from harness.scoring import Scorer
+from tracks.catalog.definitions import declared, lite_model
 from tracks.catalog.finding import cache_dir, code_hash
 from tracks.catalog.loading import load_task
 from tracks.catalog.registry import get_track, probes_of
@@ -38,26 +41,81 @@ def plant(task: Task[Any], name: str, seed: int) -> Task[Any]:
     if name not in probes:
         known = ", ".join(probes) or "(it has none)"
         raise UserError(f"The {track.name} track has no probe {name!r}. Choose one of: {known}.")
+
+    def write(target: Path) -> None:
+        draft = load_task(_writable_copy(task.root, target.with_name("draft")))
+        try:
+            affected = probes[name].plant(draft, Random(seed))
+            _change_shipped(draft, probes[name])
+        except TaskError as error:
+            cause = str(error).replace(str(draft.root), str(task.root))
+            raise type(error)(f"{name} cannot be planted in {task.spec.id}. {cause}") from None
+        (draft.root / _AFFECTED).write_text(json.dumps(list(affected)))
+        _without_traces(draft.root, task.root, target)
+
     code = code_hash(track, _source(probes[name]))
-    key = f"{task.spec.id}-{task_version(task)}-{name}-{seed}-{code}"
+    return load_task(_made_once(f"{task.spec.id}-{task_version(task)}-{name}-{seed}-{code}", write))
+
+
+def _changed(probe: Probe[Any, Any], folder: Path, names: Sequence[str]) -> dict[str, bytes]:
+    """The new content of those files that the probe changes."""
+    old = {name: (folder / name).read_bytes() for name in names if Path(name).name in probe.restage}
+    new = {name: probe.restage[Path(name).name](content) for name, content in old.items()}
+    return {name: content for name, content in new.items() if content != old[name]}
+
+
+def _change_shipped(draft: Task[Any], probe: Probe[Any, Any]) -> None:
+    changed = _changed(probe, draft.models, files_under(draft.models))
+    for name, content in changed.items():
+        (draft.models / name).write_bytes(content)
+    named = lite_model(declared(draft))
+    from_hub = named is not None and any(download.hub for download in named.downloads)
+    if probe.restage and not changed and not from_hub:
+        raise TaskError(_lacking(probe))
+
+
+def _lacking(probe: Probe[Any, Any]) -> str:
+    return f"It needs a model with a {' or '.join(probe.restage)} to change. Choose another probe."
+
+
+def restaged(task: Task[Any], name: str, supplies: Supplies) -> Supplies:
+    """`supplies`, with a changed copy of each download in which the probe has a fault."""
+    probe, parts, found = probes_of(task.spec.track)[name], [], False
+    for part in supplies.parts:
+        changed = _changed(probe, part.folder, part.files)
+        found = found or bool(changed)
+        copied = changed and not part.shipped
+        parts.append(replace(part, folder=_changed_copy(part, changed)) if copied else part)
+    if probe.restage and supplies.parts and not found:
+        raise UserError(f"{name} cannot be planted in {task.spec.id}. {_lacking(probe)}")
+    return replace(supplies, parts=tuple(parts))
+
+
+def _changed_copy(part: Part, changed: Mapping[str, bytes]) -> Path:
+    def write(target: Path) -> None:
+        for name in part.files:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(part.folder / name, target / name)
+            if name in changed:
+                (target / name).write_bytes(changed[name])
+            shutil.copystat(part.folder / name, target / name)
+
+    return _made_once(short_hash(repr((part.folder, part.files, changed))), write)
+
+
+def _made_once(key: str, write: Callable[[Path], None]) -> Path:
+    """A folder in the cache, which appears whole. `write` may use the folders beside its own."""
     folder = cache_dir() / "probes" / key
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-            draft = _writable_copy(task.root, Path(scratch, "task"))
+            write(Path(scratch, "made"))
             try:
-                affected = probes[name].plant(load_task(draft), Random(seed))
-            except TaskError as error:
-                cause = str(error).replace(str(draft), str(task.root))
-                raise type(error)(f"{name} cannot be planted in {task.spec.id}. {cause}") from None
-            (draft / _AFFECTED).write_text(json.dumps(list(affected)))
-            _without_traces(draft, task.root, Path(scratch, "planted"))
-            try:
-                Path(scratch, "planted").rename(folder)
+                Path(scratch, "made").rename(folder)
             except OSError:
-                if not folder.exists():  # else another run planted it first
+                if not folder.exists():  # else another run made it first
                     raise
-    return load_task(folder)
+    return folder
 
 
 def _source(probe: Probe[Any, Any]) -> str:

@@ -67,7 +67,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         profile=task_score.profile if task_score else "default",
         rubric=RUBRIC_VERSION,
         metrics=task_score.metrics if task_score else {},
-        probe=ProbeOutcome(name=record.probe, caught=None) if record.probe else None,
+        probe=ProbeOutcome(name=record.probe, caught=None, grade=None) if record.probe else None,
         findings=graded.findings if counted else (),
         coverage=graded.coverage if counted else None,
         forecast=forecast,

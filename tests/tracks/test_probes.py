@@ -15,7 +15,12 @@ from tracks.catalog.finding import find_task
 from tracks.catalog.loading import load_task
 from tracks.catalog.registry import probes_of
 
-PROBES = [(track, name) for track in DEMOS for name in probes_of(track)]
+PROBES = [
+    (track, name)
+    for track in DEMOS
+    for name, probe in probes_of(track).items()
+    if not probe.restage
+]
 
 
 @cache

@@ -100,6 +100,8 @@ class Probe(Generic[SpecT, OutputT]):
     """Any pilot shows a `gross` fault. A `partial` one hits a minority of later cases. A `subtle`
     one leaves every output valid and usual. A `decoy` only looks like a fault, and its `shows`
     tells whether an output was harmed."""
+    restage: Mapping[str, Callable[[bytes], bytes]] = field(default_factory=dict, hash=False)
+    """By a file's name, how to change it in the models that are downloaded or shipped."""
 
 
 @dataclass(frozen=True)

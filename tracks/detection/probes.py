@@ -30,6 +30,7 @@ from tracks.detection.metrics import count_references, match
 from tracks.detection.pipeline import read
 from tracks.kit.images import image_size, read_image
 from tracks.kit.planting import (
+    UNSCALED_PIXELS,
     fitted,
     in_minority,
     in_weights,
@@ -189,4 +190,5 @@ PROBES: dict[str, Probe[DetectionSpec, Boxes]] = {
         _shows_swapped,
         "decoy",
     ),
+    "unscaled-pixels": UNSCALED_PIXELS,
 }

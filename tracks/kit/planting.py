@@ -6,6 +6,7 @@ Nothing here writes into an existing file, which may be a hard link to the clean
 from __future__ import annotations
 
 import ast
+import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -154,6 +155,18 @@ def _repeat_cases(task: Task[Any], rng: Random) -> list[str]:
 def repeated_cases(shows: Shows) -> Probe[Any, Any]:
     summary = "Some cases truly repeat the one before, so their right outputs look stale."
     return Probe(summary, _repeat_cases, shows, "decoy")
+
+
+def _without_rescaling(config: bytes) -> bytes:
+    return re.sub(rb'("do_rescale":\s*)true', rb"\1false", config)
+
+
+UNSCALED_PIXELS: Probe[Any, Any] = Probe(
+    "A published model's preprocessor_config.json no longer scales pixels to 0..1.",
+    lambda task, rng: task.case_ids,
+    lambda case, output: None,
+    restage={"preprocessor_config.json": _without_rescaling},
+)
 
 
 def fitted(task: Task[Any], *keys: str) -> list[Path]:

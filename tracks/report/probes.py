@@ -15,7 +15,7 @@ from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task
 from tracks.kit.images import read_pixels
-from tracks.kit.planting import picture_probes, repeated_cases, stale_results
+from tracks.kit.planting import UNSCALED_PIXELS, picture_probes, repeated_cases, stale_results
 from tracks.report.files import ReportSpec, image_files, read_reference
 from tracks.report.labeller import label, positives
 from tracks.report.phrases import NO_FINDING
@@ -69,4 +69,5 @@ PROBES: dict[str, Probe[ReportSpec, str]] = {
     ),
     "stale-results": stale_results(_other_findings, "sentences"),
     "repeated-cases": repeated_cases(_other_findings),
+    "unscaled-pixels": UNSCALED_PIXELS,
 }

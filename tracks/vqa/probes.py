@@ -13,7 +13,14 @@ from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task, TaskSpec
 from tracks.kit.answers.normalise import tokens
-from tracks.kit.planting import fitted, picture_probes, repeated_cases, reweigh, stale_results
+from tracks.kit.planting import (
+    UNSCALED_PIXELS,
+    fitted,
+    picture_probes,
+    repeated_cases,
+    reweigh,
+    stale_results,
+)
 from tracks.kit.questions.files import Answer, read_question, read_reference, write_case
 from tracks.kit.questions.metrics import score_answer
 from tracks.vqa.pipeline import OTHER_SIDE
@@ -128,4 +135,5 @@ PROBES: dict[str, Probe[TaskSpec, Answer]] = {
     ),
     "stale-results": stale_results(_wrong, "answers"),
     "repeated-cases": repeated_cases(_wrong),
+    "unscaled-pixels": UNSCALED_PIXELS,
 }
