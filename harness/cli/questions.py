@@ -16,6 +16,7 @@ from harness.cli.scorecard import money, plain_table
 from harness.records.events import Answered, BaseEvent, Event, ModelFailure, ModelReply
 from harness.records.record import TASK_SCORE_FILE, RunRecord
 from harness.records.result import total
+from harness.report.measures import COST_PER_QUESTION, shown
 from tracks.core.base import TaskScore
 
 _LINE_SECONDS = 10.0
@@ -68,7 +69,7 @@ def questions(run_dir: Path, events: Sequence[Event]) -> Table:
             Text(printable(answer.chosen or ("refused" if answer.refusal else "none"))[:30]),
             Text("right", "green") if case.score else Text("wrong", "red"),
             str(case.metrics.get("calls") or ""),
-            money(case.metrics.get("cost_usd")),
+            shown(case.metrics.get("cost_usd"), COST_PER_QUESTION),
         )
     if len(answers) > _ROWS_SHOWN:
         table.caption = f"{_ROWS_SHOWN} of {len(answers):,}. --turn N prints any one."

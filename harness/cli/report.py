@@ -56,7 +56,7 @@ def report(
         print(as_json(summary), end="")
     else:
         for pool in summary.pools:
-            _print_pool(pool)
+            (_print_questions if pool.basis.direct else _print_pool)(pool)
         for search in summary.forks:
             _print(f"Forks of {search.parent} by {search.agent}: {search.verdict}")
     _say_unscored(summary.unscored, summary.spoiled)
@@ -152,6 +152,30 @@ def _print_pool(pool: "PoolSummary") -> None:
     out().print()
 
 
+def _print_questions(pool: "PoolSummary") -> None:
+    from harness.report import wording
+    from harness.report.measures import COST_PER_QUESTION, UNKNOWN, bounds, shown
+
+    for board in pool.shown:
+        table = _table("#")
+        table.add_column("Agent", overflow="fold")
+        for title in ("Accuracy", "95%", "Per question", "Frontier"):
+            table.add_column(title, justify="right", no_wrap=True)
+        for entry in board.agents:
+            flags = [flag for flag in entry.flags if flag not in ("recorded", "chose_cases")]
+            table.add_row(
+                *(str(entry.rank or UNKNOWN), printable(wording.labelled(entry.agent, flags))),
+                *(shown(entry.mean("overall")), bounds(entry.measures["overall"])),
+                *(shown(entry.full_cost, COST_PER_QUESTION), "yes" * entry.pareto),
+            )
+        _print(f"{pool.label}: {board.task or 'all shared tasks'}", "bold")
+        out().print(table)
+        _print(wording.scope_note(board), "dim")
+    for note in pool.cautions:
+        _print(note, "yellow")
+    out().print()
+
+
 def _print_comparison(comparison: "Comparison") -> None:
     from harness.report import wording
     from harness.report.measures import TITLES, UNKNOWN, counted, shown, signed, signed_bounds
@@ -172,7 +196,7 @@ def _print_comparison(comparison: "Comparison") -> None:
             *(shown(found.a, measure), shown(found.b, measure)),
             *(signed(found.mean, measure), signed_bounds(found)),
             UNKNOWN if p is None else "<0.001" if p < 0.001 else f"{p:.3f}",
-            found.verdict,
+            wording.of_questions(found.verdict) if comparison.questions else found.verdict,
             style="bold" if found.decided else None,
         )
     out().print(table)

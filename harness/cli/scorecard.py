@@ -15,7 +15,7 @@ from harness.base.settings import STAGES
 from harness.cli.common import printable
 from harness.records.events import Event, Message, ModelReply, RunEnded, ToolCall, ToolResult
 from harness.records.result import Judgement, Result, Scores
-from harness.report.measures import counted
+from harness.report.measures import COST_PER_QUESTION, counted, shown
 from harness.report.pools import FLAGS
 from harness.report.statistics import wilson
 
@@ -82,7 +82,7 @@ def _accuracy(result: Result) -> Text:
     accuracy, count = result.scores.task or 0.0, result.metrics["questions"]
     low, high = wilson(accuracy, count)
     cost = result.metrics["cost_per_question_usd"]
-    each = f"   ${cost:.2g} a question" if cost else ""
+    each = f"   {shown(cost, COST_PER_QUESTION)} a question" if cost else ""
     return Text.assemble(
         (f"Task {percent(accuracy)}", "bold"),
         f"   95% interval over questions {percent(low)}–{percent(high)}{each}",

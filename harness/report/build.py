@@ -12,6 +12,7 @@ from harness.report import wording
 from harness.report.exports import markdown, sheets
 from harness.report.figures import calibration_figure, figures, probe_figure
 from harness.report.folder import ReportFolder, of_pool
+from harness.report.frontier import frontiers
 from harness.report.loading import Filter, Runs, Unscored, load_runs
 from harness.report.pages import Pages
 from harness.report.pools import Pool
@@ -63,7 +64,7 @@ def _linked(summary: Summary, pools: Sequence[Pool], run_pages: RunPages) -> dic
     linked = {run: 0 for search in summary.forks for point in search.points for run in point.runs}
     for number, pool in enumerate(pools):
         for row in pool.rows:
-            if run_pages == "all" or row.id in examples:
+            if (run_pages == "all" or row.id in examples) and "writes_code" not in row.flags:
                 linked.setdefault(row.id, number)
     return linked
 
@@ -87,15 +88,19 @@ def _write_tables(
     for number, (pool, about) in enumerate(zip(pools, summary.pools, strict=True)):
         notes = (wording.weighting_note(summary.weighting), wording.filter_note(summary))
         caption = " ".join([*notes, f"{about.label}."]).replace("  ", " ")
-        drawn = figures(about.boards[0], caption) | calibration_figure(about.agents, about.label)
-        drawn |= probe_figure(about.agents, about.label)
+        if pool.basis.direct:
+            drawn = frontiers(about.shown, caption)
+        else:
+            drawn = figures(about.boards[0], caption)
+            drawn |= calibration_figure(about.agents, about.label)
+            drawn |= probe_figure(about.agents, about.label)
         for name, files in drawn.items():
             for suffix, content in files.items():
                 out.write(of_pool(f"figures/{name}", number, suffix), content)
-        pages.overview(summary, number, drawn)
+        pages.overview(summary, number, drawn, linked)
         pages.agents(summary, number, pool, linked)
     if not pools:
-        pages.overview(summary, 0, ())
+        pages.overview(summary, 0, (), linked)
     for name, text in sheets(summary, pools).items():
         out.write(name, text)
     out.write("summary.md", markdown(summary))

@@ -10,8 +10,15 @@ from typing import Literal
 from harness.base.errors import UserError
 from harness.report.measures import AMOUNTS, COMPARED
 from harness.report.pools import Basis, cautions, flags, grouped, split
-from harness.report.rows import Row, sample
-from harness.report.statistics import ALPHA, Difference, difference, estimate, holm
+from harness.report.rows import Row, answer_sample, sample
+from harness.report.statistics import (
+    ALPHA,
+    Difference,
+    difference,
+    estimate,
+    holm,
+    question_difference,
+)
 
 Verdict = Literal["higher", "lower", "about the same", "too few runs to tell", "not tested"]
 NEGLIGIBLE = 0.05
@@ -47,6 +54,8 @@ class Comparison:
     shared_cells: int
     cautions: list[str]
     differences: dict[str, Finding]
+    questions: int = 0
+    """Over how many it is paired, in a pool of questions."""
 
 
 def decide(family: Mapping[str, Difference | None]) -> dict[str, Finding]:
@@ -77,7 +86,7 @@ def compare(rows: Sequence[Row], a: str, b: str) -> list[Comparison]:
     for pool in pools:
         own = grouped(pool.clean, lambda row: row.agent)
         cells = {row.cell for row in own.get(a, ())} & {row.cell for row in own.get(b, ())}
-        if not cells:
+        if not cells or all("writes_code" in row.flags for row in pool.rows):
             continue
         used = {name: [row for row in own[name] if row.cell in cells] for name in (a, b)}
         first, second = (
@@ -93,7 +102,8 @@ def compare(rows: Sequence[Row], a: str, b: str) -> list[Comparison]:
                 tasks=len({task for task, _ in cells}),
                 shared_cells=len(cells),
                 cautions=cautions(used[a] + used[b]),
-                differences=findings(used[a], used[b], COMPARED) | _amounts(used[a], used[b]),
+                differences=_scores(used[a], used[b]) | _amounts(used[a], used[b]),
+                questions=sum({row.task: len(row.answers) for row in used[a]}.values()),
             )
         )
     if not comparisons:
@@ -105,10 +115,16 @@ def compare(rows: Sequence[Row], a: str, b: str) -> list[Comparison]:
     return comparisons
 
 
+def _scores(a: Sequence[Row], b: Sequence[Row]) -> dict[str, Finding]:
+    if a[0].answers:
+        return decide({"task": question_difference(answer_sample(a), answer_sample(b))})
+    return findings(a, b, COMPARED)
+
+
 def _amounts(a: Sequence[Row], b: Sequence[Row]) -> dict[str, Finding]:
     """Turns, time and cost, where those of every run are known. They are shown, not tested."""
     found = {}
-    for name in AMOUNTS:
+    for name in ("cost_usd",) if a[0].answers else AMOUNTS:
         x, y = (estimate(sample(side, name), share=False) for side in (a, b))
         if x and y and x.runs + y.runs == len(a) + len(b):
             gap = Difference(x.mean, y.mean, y.mean - x.mean, None, None, None, x.tasks)

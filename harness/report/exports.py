@@ -8,11 +8,12 @@ from dataclasses import astuple, fields
 
 from harness.base.untrusted import csv_text
 from harness.report import wording
-from harness.report.leaderboard import Board
+from harness.report.leaderboard import Board, Entry
 from harness.report.loading import Unscored
 from harness.report.measures import (
     AMOUNTS,
     CODES,
+    COST_PER_QUESTION,
     HEADLINE,
     MEASURES,
     STAGE_SCORES,
@@ -23,6 +24,7 @@ from harness.report.measures import (
     shown,
 )
 from harness.report.pools import Pool
+from harness.report.questions import Crossing
 from harness.report.summary import PoolSummary, Summary
 
 Line = Sequence[object]
@@ -116,6 +118,10 @@ def _pool(pool: PoolSummary) -> Iterator[str]:
     board = pool.boards[0]
     yield f"## {_text(pool.label)}"
     yield "\n".join(f"> - {_text(note)}" for note in pool.cautions)
+    if pool.basis.direct:
+        for board, crossing in zip(pool.shown, pool.crossings, strict=True):
+            yield from _questions(board, crossing)
+        return
     yield wording.scope_note(board)
     yield _checking(pool)
     if not board.agents:
@@ -143,6 +149,35 @@ def _checking(pool: PoolSummary) -> str:
         if any(grade.known for grade in agent.checking)
     ]
     return "\n".join(["Faults caught, and decoys left alone:", "", *lines]) if lines else ""
+
+
+def _questions(board: Board, crossing: Crossing) -> Iterator[str]:
+    def accuracy(entry: Entry) -> str:
+        return f"{shown(entry.mean('overall'))} ({bounds(entry.measures['overall'])})"
+
+    yield f"### {_text(board.task or 'All shared tasks')}"
+    yield wording.scope_note(board)
+    if len(crossing.methods) > 1:
+        cells = {entry.agent: accuracy(entry) for entry in board.agents}
+        rows = [
+            [row.model, *(cells.get(row.agents.get(method, ""), "") for method in crossing.methods)]
+            for row in crossing.models
+        ]
+        yield _lines(["Model", *crossing.methods], rows)
+    ranks = [
+        [
+            *(wording.labelled(entry.agent, entry.flags), str(entry.rank or UNKNOWN)),
+            *(accuracy(entry), shown(entry.full_cost, COST_PER_QUESTION), "yes" * entry.pareto),
+        ]
+        for entry in board.agents
+    ]
+    yield _lines(["Agent", "Rank", "Accuracy", "Cost per question", "On the frontier"], ranks)
+
+
+def _lines(headings: list[str], rows: list[list[str]]) -> str:
+    lines = [list(map(_text, line)) for line in (headings, *rows)]
+    lines.insert(1, ["---", *("--:" for _ in headings[1:])])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _table(board: Board, measures: Sequence[str]) -> str:

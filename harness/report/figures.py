@@ -6,6 +6,7 @@ import io
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -43,8 +44,6 @@ _STYLE: dict[Any, Any] = {
 
 def figures(board: Board, caption: str) -> dict[str, dict[str, bytes]]:
     """By name and suffix. `caption` says of which runs they are."""
-    from matplotlib import style
-
     drawings: dict[str, Callable[[Board, str], Figure]] = {}
     if board.agents:
         drawings["stages"] = _stages
@@ -52,9 +51,7 @@ def figures(board: Board, caption: str) -> dict[str, dict[str, bytes]]:
         drawings["overall"] = _overall
     if any(entry.full_cost for entry in _priced(board)):
         drawings["cost"] = _cost
-    # A name may hold a glyph that the font lacks.
-    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        return {name: _files(draw(board, caption)) for name, draw in drawings.items()}
+    return {name: rendered(partial(draw, board, caption)) for name, draw in drawings.items()}
 
 
 def calibration_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[str, bytes]]:
@@ -121,6 +118,15 @@ def _probes(agents: Sequence[Profile], label: str) -> Figure:
         else:
             frame.text(-0.03, y, one.grade, ha="right", va="center", size=6)
     return figure
+
+
+def rendered(draw: Callable[[], Figure]) -> dict[str, bytes]:
+    """By suffix."""
+    from matplotlib import style
+
+    # A name may hold a glyph that the font lacks.
+    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        return _files(draw())
 
 
 def _priced(board: Board) -> list[Entry]:

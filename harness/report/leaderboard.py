@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from harness.report.measures import AMOUNTS, MEASURES
+from harness.report.measures import AMOUNTS, COST_PER_QUESTION, MEASURES
 from harness.report.pools import flags, grouped
-from harness.report.rows import Row, sample
-from harness.report.statistics import Cell, Estimate, Weighting, estimate
+from harness.report.rows import Row, answer_sample, sample
+from harness.report.statistics import Cell, Estimate, Weighting, estimate, question_estimate
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class Entry:
     measures: dict[str, Estimate | None]
     pareto: bool = False
     """No ranked agent is both as cheap and as good, and better in one."""
+    model: str | None = None
+    method: str | None = None
+    run_ids: tuple[str, ...] = ()
+    """Like `model` and `method`, only in a pool of questions."""
 
     def mean(self, measure: str) -> float | None:
         found = self.measures[measure]
@@ -31,8 +35,8 @@ class Entry:
 
     @property
     def full_cost(self) -> float | None:
-        """The mean cost, if that of every run is known."""
-        cost = self.measures["cost_usd"]
+        """The mean cost, if that of every run is known. In a pool of questions, of one of them."""
+        cost = self.measures.get(COST_PER_QUESTION, self.measures["cost_usd"])
         return cost.mean if cost and cost.runs == self.runs else None
 
 
@@ -45,6 +49,8 @@ class Board:
     tier: str | None
     shared_cells: int
     agents: list[Entry]
+    questions: int = 0
+    """In a pool of questions: how many the ranked agents share."""
 
     @property
     def ranked(self) -> list[Entry]:
@@ -56,7 +62,20 @@ class Board:
 
 
 def measured(rows: Sequence[Row], weighting: Weighting) -> dict[str, Estimate | None]:
+    if rows and rows[0].answers:
+        return _by_question(rows, weighting)
     return {name: estimate(sample(rows, name), weighting, name not in AMOUNTS) for name in MEASURES}
+
+
+def _by_question(rows: Sequence[Row], weighting: Weighting) -> dict[str, Estimate | None]:
+    """Only the accuracy has an interval."""
+    means = {
+        name: estimate(sample(rows, name), weighting, share=False)
+        for name in (*MEASURES, COST_PER_QUESTION)
+    }
+    accuracy = question_estimate(answer_sample(rows), weighting)
+    plain = {name: found and replace(found, low=None, high=None) for name, found in means.items()}
+    return plain | {"overall": accuracy, "task": accuracy}
 
 
 def board(rows: Sequence[Row], weighting: Weighting = "tasks") -> Board:
@@ -69,6 +88,9 @@ def board(rows: Sequence[Row], weighting: Weighting = "tasks") -> Board:
         entry = Entry(
             name, flags(used), None, len(used), tasks, left_out, measured(used, weighting)
         )
+        if used[0].answers:
+            ids = tuple(row.id for row in used)
+            entry = replace(entry, model=used[0].model, method=used[0].design.lower(), run_ids=ids)
         entries.append(entry)
     entries.sort(key=lambda e: (e.agent not in ranked, -_score(e), e.agent))
     contest = entries[: len(ranked)]
@@ -80,11 +102,16 @@ def board(rows: Sequence[Row], weighting: Weighting = "tasks") -> Board:
         )
         for entry in contest
     ]
-    return Board(None, None, None, len(shared), entries)
+    questions = {row.task: len(row.answers) for row in rows if row.cell in shared}
+    return Board(None, None, None, len(shared), entries, sum(questions.values()))
 
 
 def boards(rows: Sequence[Row], weighting: Weighting = "tasks") -> list[Board]:
     """The board of everything, then those of each tier, track and task."""
+    if rows and rows[0].answers:
+        tasks = sorted(grouped(rows, lambda row: (row.track, row.task)).items())
+        each = (replace(board(own, weighting), track=t, task=id_) for (t, id_), own in tasks)
+        return [board(rows, weighting), *each]
     found = []
     places: list[tuple[str | None, str | None, Sequence[Row]]] = [(None, None, rows)]
     places += [

@@ -14,10 +14,12 @@ from harness.base.errors import UserError
 from harness.base.hashing import short_hash
 from harness.base.stored import Stored, Versioned, load
 from harness.records.folders import find_runs
-from harness.records.record import RESULT_FILE, RUN_FILE, RunRecord
+from harness.records.record import RESULT_FILE, RUN_FILE, TASK_SCORE_FILE, RunRecord
 from harness.records.result import Result
 from harness.report.folder import inside
-from harness.report.rows import Row, rows_of
+from harness.report.measures import SCORES
+from harness.report.rows import EVIDENCE_GRADER, Row, by_question, rows_of
+from tracks.core.base import TaskScore
 
 BATCH_FILE = "batch.json"
 ATTEMPTS = ".attempts"
@@ -130,6 +132,8 @@ def load_runs(root: Path, wanted: Filter | None = None, share: bool = False) -> 
         cell, name = _add_run(runs, folder), runs.name(folder)
         for parent in folder.parents[: len(folder.parts) - len(runs.root.parts)]:
             below[parent][name] = cell
+    _part_recorded(runs)
+    _add_writers_of_code(runs)
     unstarted = (file.parent for file in runs.root.glob(f"*/{BATCH_FILE}"))
     for folder in sorted({runs.root, *below, *unstarted}):
         if os.path.lexists(folder / BATCH_FILE) and not folder.is_symlink():
@@ -177,8 +181,50 @@ def _add_result(runs: Runs, name: str, result: Result, attempt: bool) -> None:
         raise UserError(f"{RESULT_FILE} is damaged: {error}. `rescore` makes it again.") from None
     if result.parent:
         runs.forks[name] = result
+    elif result.direct:
+        runs.rows.append(_by_question(runs, rows[0]))
     else:
         runs.rows += rows
+
+
+def _by_question(runs: Runs, row: Row) -> Row:
+    try:
+        return by_question(row, load(inside(runs.root / row.id, TASK_SCORE_FILE), TaskScore))
+    except ValueError as error:
+        raise UserError(
+            f"{TASK_SCORE_FILE} is damaged: {error}. `rescore` makes it again."
+        ) from None
+
+
+def _part_recorded(runs: Runs) -> None:
+    """Imported answers are no repeats of an agent that ran here under the same name."""
+    ran = {row.agent for row in runs.rows if "recorded" not in row.flags}
+    runs.rows = [
+        replace(row, agent=f"{row.agent}, recorded")
+        if "recorded" in row.flags and row.agent in ran
+        else row
+        for row in runs.rows
+    ]
+
+
+def _add_writers_of_code(runs: Runs) -> None:
+    """Where a task was also asked directly, its runs in a sandbox stand beside those, too."""
+    asked = {(row.task, row.task_version, row.profile) for row in runs.rows if row.answers}
+    own = [r for r in runs.rows if not r.answers and r.clean and r.grader == EVIDENCE_GRADER]
+    own = [row for row in own if (row.task, row.task_version, row.profile) in asked]
+    tiers = Counter(agent for agent, _ in {(row.agent, row.tier) for row in own})
+    for row in own:
+        with suppress(UserError):  # it still counts in its own pool
+            beside = _by_question(runs, row)
+            # A run that broke the rules, or never acted, has 0 whatever its outputs score.
+            answers = beside.answers if row.values["task"] else (0.0,) * len(beside.answers)
+            values = {**beside.values, **dict.fromkeys(SCORES)}
+            values |= dict.fromkeys(("overall", "task"), row.values["task"])
+            name = f"{row.agent}, {row.tier}" if tiers[row.agent] > 1 else row.agent
+            flags = (*row.flags, "writes_code")
+            runs.rows.append(
+                replace(beside, agent=name, flags=flags, values=values, answers=answers)
+            )
 
 
 def _without_text(result: Result) -> Result:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from harness.base.settings import STAGES, Stage
 from harness.report.statistics import Difference, Estimate
 from harness.stages.grader import CRITERIA, ERROR_KINDS
@@ -10,6 +12,7 @@ HEADLINE = ("overall", "agentic", "task")
 STAGE_SCORES = ("s1", "s2", "s3", "s4", "s5")
 CODES = ("E1", "E2", "E3", "E4", "E5")
 AMOUNTS = ("turns", "seconds", "cost_usd")
+COST_PER_QUESTION = "cost_per_question_usd"
 SCORES = (*HEADLINE, *STAGE_SCORES)
 COMPARED = (*SCORES, *CODES)
 MEASURES = (*COMPARED, *AMOUNTS)
@@ -90,6 +93,8 @@ def shown(value: float | None, measure: str = "overall") -> str:
         return f"{value:.1f} s" if value < 120 else f"{value / 60:,.1f} min"
     if measure == "cost_usd":
         return f"${value:.2g}" if 0.0001 <= value < 0.01 else f"${value:,.2f}"
+    if measure == COST_PER_QUESTION:  # two digits that count, however small
+        return f"${value:,.{1 - math.floor(math.log10(value)) if 0 < value < 0.1 else 2}f}"
     return f"{100 * value:.1f}"
 
 

@@ -14,6 +14,7 @@ from harness.base.settings import STAGES
 from harness.records.events import Event, RunEnded
 from harness.report import measures, timeline, wording
 from harness.report.folder import ReportFolder, file_name, of_pool
+from harness.report.frontier import frontier_name
 from harness.report.loading import CAUSES, read_record, read_result
 from harness.report.pools import FLAGS, Pool, grouped
 from harness.report.rows import flags_of
@@ -46,6 +47,7 @@ class Pages:
             run_page=run_page,
             agent_page=agent_page,
             of_pool=of_pool,
+            frontier_name=frontier_name,
             share=share,
             CAUSES=CAUSES,
             FLAGS=FLAGS,
@@ -57,10 +59,20 @@ class Pages:
             asset = resources.files("harness.report").joinpath("assets", name)
             self._out.write(f"assets/{name}", asset.read_bytes())
 
-    def overview(self, summary: Summary, number: int, figures: Collection[str]) -> None:
+    def overview(
+        self, summary: Summary, number: int, figures: Collection[str], linked: Collection[str]
+    ) -> None:
         pool = summary.pools[number] if summary.pools else None
         name = of_pool("index", number, ".html")
-        self._write(name, "index.html", summary=summary, pool=pool, number=number, figures=figures)
+        self._write(
+            name,
+            "index.html",
+            summary=summary,
+            pool=pool,
+            number=number,
+            figures=figures,
+            linked=linked,
+        )
 
     def agents(self, summary: Summary, number: int, pool: Pool, linked: Collection[str]) -> None:
         """`linked` holds the runs that have a page."""
@@ -91,20 +103,33 @@ class Pages:
             events = timeline.read_events(folder)
         except UserError as error:
             damage = UserError("") if withheld else error  # the reason can quote the trace
+        about = {
+            "run": run,
+            "number": pool,
+            "result": result,
+            "flags": flags_of(result),
+            "withheld": withheld,
+            "damaged": damage is not None,
+            "traceback": next((e.traceback for e in events if isinstance(e, RunEnded)), None),
+        }
+        if result.direct:
+            self._write(
+                run_page(run),
+                "answers.html",
+                **about,
+                questions=timeline.questions(folder, events),
+                shown=timeline.QUESTIONS_SHOWN,
+                searched=[e.text for e in events if e.type == "message" and e.role == "search"],
+            )
+            return damage
         plan, figure = (None, None) if withheld else timeline.plan(folder, events)
         worst, cases = timeline.worst_cases(folder, pictures=not withheld)
         pictures = {str(place): case.picture for place, case in enumerate(worst)} | {"plan": figure}
         self._write(
             run_page(run),
             "run.html",
-            run=run,
-            number=pool,
-            result=result,
-            flags=flags_of(result),
-            withheld=withheld,
-            damaged=damage is not None,
+            **about,
             turns=timeline.turns(events, result),
-            traceback=next((e.traceback for e in events if isinstance(e, RunEnded)), None),
             plan=plan,
             worst=worst,
             cases=cases,

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from harness.report.measures import counted
 from harness.report.rows import EVIDENCE_GRADER, Row
+from tracks.core.dataset import first_few
 
 KeyT = TypeVar("KeyT", bound=Hashable)
 RowT = TypeVar("RowT")
@@ -38,14 +39,19 @@ class Basis:
     """Set where a track was scored under several profiles, on all but the commonest."""
     task_version: str = ""
     """Likewise, where a task was run in several versions."""
+    direct: str = ""
+    """For a pool that is ranked question by question: its track."""
 
     @property
     def label(self) -> str:
-        parts = [
-            "Synthetic tasks" if self.synthetic else "Real tasks",
+        graded = [
             "evidence grader" if self.grader == EVIDENCE_GRADER else self.grader,
             "observed events" if self.evidence == "events" else "inferred evidence",
             f"rubric {self.rubric}",
+        ]
+        parts = [
+            "Synthetic tasks" if self.synthetic else "Real tasks",
+            *([f"{self.direct} questions, by accuracy"] if self.direct else graded),
             f"profile {self.profile}" if self.profile else "",
             f"task version {self.task_version[:12]}" if self.task_version else "",
         ]
@@ -80,18 +86,22 @@ def split(rows: Sequence[Row]) -> list[Pool]:
         usual_version = row.task_version == versions[row.task, row.synthetic]
         return Basis(
             row.grader,
-            row.evidence,
+            "events" if row.answers else row.evidence,
             row.synthetic,
-            row.rubric,
+            0 if row.answers else row.rubric,
             "" if usual_profile else row.profile or "unknown",
             "" if usual_version else row.task_version or "unknown",
+            row.track if row.answers else "",
         )
 
     pools = [Pool(*pair) for pair in grouped(rows, basis).items()]
-    return sorted(
-        pools,
-        key=lambda p: (p.basis.grader != EVIDENCE_GRADER, p.basis.synthetic, -len(p.rows), p.basis),
-    )
+    return sorted(pools, key=_precedence)
+
+
+def _precedence(pool: Pool) -> tuple[bool, bool, bool, int, Basis]:
+    basis = pool.basis
+    judged = basis.grader != EVIDENCE_GRADER
+    return judged, basis.synthetic, bool(basis.direct), -len(pool.rows), basis
 
 
 def flags(rows: Iterable[Row]) -> list[str]:
@@ -102,6 +112,14 @@ def flags(rows: Iterable[Row]) -> list[str]:
 def cautions(rows: Sequence[Row]) -> list[str]:
     """What a reader must know before trusting the figures of these runs."""
     notes = []
+    for task, own in grouped(
+        (r for r in rows if "chose_cases" in r.flags), lambda r: r.task
+    ).items():
+        names = first_few(sorted({row.agent for row in own}), 10)
+        notes.append(
+            f"{task} was curated from the failures of these agents or their models: {names}. "
+            "That lowers their scores, so a ranking with any other agent is not fair to them."
+        )
     for agent, own in sorted(grouped(rows, lambda row: row.agent).items()):
         for flag in ("references_reachable", "outside_sandbox"):
             if count := sum(flag in row.flags for row in own):

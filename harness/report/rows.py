@@ -14,6 +14,7 @@ from harness.records.result import Coverage, Criterion, OutputFinding, Result, R
 from harness.report.measures import (
     AMOUNTS,
     CODES,
+    COST_PER_QUESTION,
     RESTS_ON,
     SCORE_OF,
     SCORES,
@@ -21,10 +22,12 @@ from harness.report.measures import (
     STAGE_SCORES,
     stage_of,
 )
-from harness.report.statistics import Cell, Sample
+from harness.report.statistics import Answers, Cell, Sample
 from harness.stages.rubric import agentic
+from tracks.core.base import TaskScore
 
 EVIDENCE_GRADER = "evidence"
+NO_TIER = "none"
 _JUDGED_CODES = ("E1", "E3")
 _JUDGED_STAGES = ("plan", "setup", "validate")
 
@@ -73,6 +76,9 @@ class Row:
     """Whether it answered the question for a forecast, if only with words."""
     expected: float | None = None
     grade: str | None = None
+    design: str = ""
+    answers: tuple[float, ...] = ()
+    """For a row that is ranked question by question: the score of each, in the order of its id."""
 
     @property
     def cell(self) -> Cell:
@@ -89,7 +95,8 @@ class Row:
 
 
 def flags_of(result: Result) -> tuple[str, ...]:
-    names = ("scripted", "outside_sandbox", "references_reachable", "restricted")
+    names: tuple[str, ...] = ("scripted", "outside_sandbox", "references_reachable", "restricted")
+    names += ("recorded", "chose_cases")
     return tuple(name for name in names if getattr(result, name))
 
 
@@ -121,6 +128,7 @@ def rows_of(run: str, result: Result) -> list[Row]:
         caught=result.probe.passed if result.probe else None,
         grade=result.probe.grade if result.probe else None,
         start_at=result.start_at,
+        design=result.agent,
         findings=result.findings,
         coverage=result.coverage,
         asked=FORECAST_ROLE in usage.roles,
@@ -139,6 +147,23 @@ def sample(rows: Iterable[Row], measure: str) -> Sample:
         if (value := row.values[measure]) is not None:
             cells.setdefault((row.task, row.tier), []).append(value)
     return cells
+
+
+def by_question(row: Row, task_score: TaskScore) -> Row:
+    """The row in a pool of questions. Raises ValueError if the scores are not those of the run."""
+    answers = tuple(task_score.cases[case].score or 0.0 for case in sorted(task_score.cases))
+    if not answers or not all(0 <= score <= 1 for score in answers):
+        raise ValueError("it has no score from 0 to 1 for each question")
+    cost = row.values["cost_usd"]
+    values = {**row.values, COST_PER_QUESTION: None if cost is None else cost / len(answers)}
+    return replace(row, tier=NO_TIER, answers=answers, values=values)
+
+
+def answer_sample(rows: Iterable[Row]) -> Answers:
+    tasks: dict[str, list[Sequence[float]]] = {}
+    for row in rows:
+        tasks.setdefault(row.task, []).append(row.answers)
+    return tasks
 
 
 def totals(values: Mapping[str, float | None]) -> dict[str, float | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.report.failures import Rivals
@@ -13,6 +13,7 @@ from harness.report.leaderboard import Board, boards
 from harness.report.loading import CAUSES, Filter, Runs, Spoiled, Unscored
 from harness.report.pools import Basis, Pool, cautions, grouped, split
 from harness.report.profiles import Profile, profile
+from harness.report.questions import Crossing, crossing
 from harness.report.statistics import Weighting
 
 REPORT_FORMAT = 1
@@ -28,6 +29,15 @@ class PoolSummary:
     boards: list[Board]
     """The first is of all tasks and tiers."""
     agents: list[Profile]
+    """Empty in a pool of questions, whose runs have no stages to fail at."""
+    crossings: list[Crossing] = field(default_factory=list)
+    """In a pool of questions: one for each task, after one of all if the agents share several."""
+
+    @property
+    def shown(self) -> list[Board]:
+        """The boards of a summary."""
+        tasks = [crossing.task for crossing in self.crossings]
+        return [board for board in self.boards if board.task in tasks] or self.boards[:1]
 
 
 @dataclass(frozen=True)
@@ -71,10 +81,13 @@ def as_json(data: Any) -> str:
 
 def _pool_summary(pool: Pool, weighting: Weighting) -> PoolSummary:
     clean = pool.clean
-    found, rivals = boards(clean, weighting), Rivals(clean)
+    found = boards(clean, weighting)
+    about = (pool.basis, pool.basis.label, len(pool.rows), cautions(pool.rows), found)
+    if pool.basis.direct:
+        worth_it = [board for board in found if board.task or board.shared_cells > 1]
+        return PoolSummary(*about, [], [crossing(board, clean) for board in worth_it])
+    rivals = Rivals(clean)
     agents = grouped(pool.rows, lambda row: row.agent)
     order = dict.fromkeys([*(entry.agent for entry in found[0].agents), *sorted(agents)])
     profiles = [profile(agents[name], rivals, weighting) for name in order]
-    return PoolSummary(
-        pool.basis, pool.basis.label, len(pool.rows), cautions(pool.rows), found, profiles
-    )
+    return PoolSummary(*about, profiles)

@@ -18,6 +18,7 @@ from harness.records.trace import read_trace
 from harness.report.folder import MAX_TRACE_BYTES, inside, read_picture
 from tracks.core.base import CaseScore, TaskScore
 
+QUESTIONS_SHOWN = 50
 _WORST_CASES = 10
 _TOOLS = ("execute_code", "view_image", "submit_results")
 
@@ -65,6 +66,27 @@ class WorstCase:
     name: str
     score: CaseScore
     picture: tuple[bytes, str] | None
+
+
+@dataclass(frozen=True)
+class Asked:
+    answered: ev.Answered
+    score: CaseScore
+    parts: list[ev.Message | ev.ModelReply]
+    """Empty for all but the first few."""
+
+
+def questions(folder: Path, events: Sequence[ev.Event]) -> list[Asked]:
+    """Of a run without a sandbox, the wrong ones first."""
+    cases = load(inside(folder, TASK_SCORE_FILE), TaskScore).cases
+    answers = [e for e in events if isinstance(e, ev.Answered) and e.case in cases]
+    answers.sort(key=lambda answer: (cases[answer.case].score or 0.0, answer.turn))
+    asked = {answer.turn: Asked(answer, cases[answer.case], []) for answer in answers}
+    shown = {answer.turn for answer in answers[:QUESTIONS_SHOWN]}
+    for event in events:
+        if isinstance(event, ev.Message | ev.ModelReply) and event.turn in shown:
+            asked[event.turn].parts.append(event)
+    return list(asked.values())
 
 
 def read_events(folder: Path) -> list[ev.Event]:

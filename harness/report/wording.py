@@ -25,6 +25,12 @@ def scope_note(board: Board) -> str:
     """On what the agents were ranked, and of what the intervals speak."""
     if not board.agents:
         return "Every run here had a probe or --start-at, and those are not ranked."
+    if board.questions:
+        apart = " An agent without a rank lacks some of them." * (board.ranked != board.agents)
+        return (
+            f"Ranked on {counted(board.questions, 'question')}.{apart} The 95% intervals are "
+            "Wilson's, over questions, and repeats do not narrow them."
+        )
     if not board.ranked:
         ranking = "Not ranked: the agents share no task and tier with a known Overall."
     else:
@@ -74,11 +80,18 @@ def comparison_note(comparison: Comparison) -> str:
         answer = "A and B are about the same: every interval lies within 5 points of zero."
     else:
         answer = "There are too few runs to tell A from B. Add tasks or repeats."
+    if comparison.questions:
+        answer = of_questions(answer).replace("Add tasks or repeats", "Add tasks")
+        return f"{answer}\nPaired over {counted(comparison.questions, 'question')}."
     if comparison.tasks == 1:
         basis = "Intervals are over runs, and hold for this task only."
     else:
         basis = f"Paired over {comparison.tasks} tasks."
     return f"{answer}\n{basis} Codes are in per cent of runs. Only p is corrected, not intervals."
+
+
+def of_questions(verdict: str) -> str:
+    return verdict.replace("too few runs", "too few questions")
 
 
 def unscored_note(unscored: Sequence[Unscored]) -> str:

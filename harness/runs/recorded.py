@@ -52,7 +52,7 @@ _BENCHMARK_PRICES: dict[str, Price] = {
     "deepseek-v3": (1.25, 1.25),
     "llama-3.3-70b-instruct-turbo": (0.88, 0.88),
 }
-_OLD_PRICES = "Its cost is its tokens at the prices that MedicalAgentsBench used in 2025."
+_OLD_PRICES = "Costs are the recorded tokens at the prices that MedicalAgentsBench used in 2025."
 _OUR_NAMES = {"cot-sc": "self-consistency", "multipersona": "multi-persona"}
 
 

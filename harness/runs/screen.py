@@ -70,7 +70,7 @@ def from_completions(task: Task[Any], path: Path) -> tuple[list[Screened], int]:
     records = list(read_records(path, ID_COLUMNS))
     own = [(record, case) for record in records if (case := cases.get(own_id(record)))]
     if not own:
-        raise UserError(f"{path} has no id of a question of {task.spec.id}. Check both.")
+        raise UserError(f"{path} has no row with an id of {task.spec.id}. Check both.")
     found: dict[tuple[str, str], Screened] = {}
     for record, case in own:
         second, written = _second_half(record, questions[case]), _raw(record, _CONTINUATIONS)

@@ -1,7 +1,5 @@
 """A real model that is too weak for any task must still end as a clean, scored run."""
 
-import socket
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,27 +14,13 @@ from tests.support.needs import need
 pytestmark = [pytest.mark.llm, pytest.mark.timeout(3600)]
 
 
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    """Not waited for here: the harness must wait for a server that is still starting."""
-    usable = any(get_backend(name).unavailable() is None for name in ("docker", "bubblewrap"))
-    need(usable, "needs Docker or bubblewrap, since a real model's commands are run")
-    program = serve.server_program()
-    need(program, "needs llama-server or micromamba on PATH")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with (tmp_path_factory.mktemp("llama") / "server.log").open("w") as log:
-        server = subprocess.Popen(serve.command(program, port), stdout=log, stderr=log)
-    yield f"http://127.0.0.1:{port}/v1"
-    server.kill()
-    server.wait()
-
-
 @pytest.mark.parametrize(
     ("design", "tool_calls"),
     [("react", True), ("react", False), ("plan-execute", True), ("reflect", True), ("team", True)],
 )
 def test_a_design_survives_a_confused_model(design, tool_calls, address, tmp_path):
+    usable = any(get_backend(name).unavailable() is None for name in ("docker", "bubblewrap"))
+    need(usable, "needs Docker or bubblewrap, since a real model's commands are run")
     settings = {
         "tool_calls": tool_calls,
         "context_window": serve.CONTEXT,

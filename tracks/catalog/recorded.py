@@ -21,6 +21,9 @@ from tracks.kit.tables import Record, read_records, unpacked
 from tracks.kit.text import column_key, parse_number
 
 MAX_AGENTS = 1000
+_FEW_LOST = 2
+"""Questions, or per cent of them. If more have no row at all, the table is of another task."""
+_SAME_TASK = "Prepare or curate a task of just the questions that were asked."
 _PREDICTED = ("predicted_answer", "prediction", "pred", "response", "reply", "output")
 _WHO = ("model", "method", "agent")
 _OF_THE_QUESTION = {"question", "options", "answer_idx", "answer", "subject", "category", "label"}
@@ -51,7 +54,7 @@ class Who:
 
     @property
     def name(self) -> str:
-        both = self.method and self.model and f"{self.method} ({self.model}, recorded)"
+        both = self.method and self.model and f"{self.method} ({self.model})"
         return self.agent or both or self.model or self.method
 
 
@@ -95,7 +98,15 @@ def read_answers(paths: Sequence[Path], task: Task[Any]) -> list[Respondent]:
     cases = case_by_id(task)
     by_id = {who: _by_id(own, cases) for who, own in said.items()}
     vouched = any(len(found) == len(task.case_ids) for found in by_id.values())
-    return [_respondent(who, said[who], by_id[who], task, vouched) for who in said]
+    respondents = [_respondent(who, said[who], by_id[who], task, vouched) for who in said]
+    unasked = set(task.case_ids).difference(*(one.answers for one in respondents))
+    if len(unasked) > max(_FEW_LOST, _FEW_LOST * len(task.case_ids) / 100):
+        raise TaskError(
+            f"{paths[0]} has no row for {len(unasked):,} of the {len(task.case_ids):,} questions "
+            f"of {task.spec.id}, such as {min(unasked)}. {_SAME_TASK} To count them as wrong, add "
+            "rows with empty answers."
+        )
+    return respondents
 
 
 def _is_long(record: Record) -> bool:
@@ -164,7 +175,7 @@ def _respondent(
     if numbered:
         order = list(source_names(task))
         answers = {order[int(name)]: one for name, one in zip(ids, said, strict=True)}
-        warnings.append(f"Its ids are 0 to {count - 1}, and were read as places in the task.")
+        warnings.append(f"The ids 0 to {count - 1} were read as places in the task.")
     table, agreed = said[0].record.table, _references_agree(answers, task)
     if numbered and not (agreed or vouched):
         raise TaskError(
@@ -174,11 +185,11 @@ def _respondent(
     if 2 * len(answers) < count:
         raise TaskError(
             f"{table}: {who.name} answered {len(answers):,} of the {count:,} questions of "
-            f"{task.spec.id}, whose ids are like {next(iter(source_names(task).values()))!r}. Give "
-            "the task that it answered; `medstage curate` makes a hard set."
+            f"{task.spec.id}, whose ids are like {next(iter(source_names(task).values()))!r}. "
+            f"{_SAME_TASK}"
         )
     if lacking := count - len(answers):
-        warnings.append(f"The table lacks {lacking:,} of its answers, which count as wrong.")
+        warnings.append(f"The table lacks {lacking:,} of the answers, which count as wrong.")
     counted = {id(one) for one in answers.values()}
     used = {own_id(one.record) for one in answers.values()}
     if again := sum(own_id(one.record) in used and id(one) not in counted for one in said):

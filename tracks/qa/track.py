@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tracks.core.base import Briefing
+from tracks.core.base import Briefing, CaseScore
 from tracks.core.dataset import Layout
-from tracks.core.task import TaskSpec
-from tracks.kit.questions.files import TARGET
+from tracks.core.task import Case, TaskSpec
+from tracks.kit.questions.files import TARGET, Answer
 from tracks.kit.questions.track import QuestionTrack
 
 
@@ -25,6 +25,12 @@ class Qa(QuestionTrack):
             scoring="The share of questions answered right. A hedge or no answer scores 0.",
             targets=(TARGET,),
         )
+
+    def score_case(self, case: Case[TaskSpec], output: Answer | None) -> CaseScore:
+        """With the reference, which no picture shows here."""
+        scored = super().score_case(case, output)
+        shown = {} if case.spec.restricted else {"reference": scored.metrics["_reference"]}
+        return scored.model_copy(update={"metrics": scored.metrics | shown})
 
     def layouts(self) -> Mapping[str, Layout]:
         from tracks.qa import demo, table
