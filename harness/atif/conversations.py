@@ -38,13 +38,32 @@ def conversations_of(folder: Path, record: RunRecord) -> list[Conversation]:
     if (folder / CONVERSATIONS_FILE).exists():
         return _as_sent(inside(folder, CONVERSATIONS_FILE, MAX_TRACE_BYTES))
     events = read_events(folder)
-    if record.direct or not record.settings or record.agent.design in ("command", "replayed"):
-        raise UserError("It kept no conversation, as imported runs and question methods do not.")
+    if not record.settings or record.agent.design in ("command", "replayed"):
+        raise UserError("It kept no conversation, as imported runs do not.")
+    if record.direct:
+        return _single_calls(record, events)
     replied = any(isinstance(event, ModelReply) for event in events)
     compacted = any(isinstance(event, Compaction) for event in events)
     if replied and (compacted or record.agent.design != "react" or record.start_at):
         raise UserError("It is of the first release, which kept too little of this conversation.")
     return [_Rebuilt(record, events, replied).conversation]
+
+
+def _single_calls(record: RunRecord, events: Sequence[Event]) -> list[Conversation]:
+    """A method's calls about the scored questions. Each is a message and its reply."""
+    if record.task.track != "qa":
+        raise UserError("A method keeps no copy of the images that it showed.")
+    said = [event for event in events if isinstance(event, Message)]
+    system = [{"role": "system", "content": one.text} for one in said if one.kind == "system"]
+    asked, found = {}, []
+    for event in events:
+        if isinstance(event, Message):
+            asked[event.turn] = {"role": "user", "content": event.text}
+        elif isinstance(event, ModelReply) and event.turn and event.finish_reason != "length":
+            messages = [*system, asked[event.turn], {"role": "assistant", "content": event.text}]
+            sound = {len(messages) - 1: event.turn} if event.text else {}
+            found.append(Conversation(event.role, messages, [], sound))
+    return found
 
 
 def _as_sent(path: Path) -> list[Conversation]:

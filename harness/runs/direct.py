@@ -58,8 +58,8 @@ def folder_for(ready: Ready, runs: Path, *mark: str) -> Path:
 
 def _can_go_on(folder: Path, record: RunRecord) -> bool:
     def identity(run: RunRecord) -> object:
-        options = run.settings.get("agent", {}).get("options")
-        return run.task.version, run.agent, run.seed, run.cell, options
+        own = map(run.settings.get("agent", {}).get, ("options", "system_prompt", "extra_brief"))
+        return run.task.version, run.agent, run.seed, run.cell, list(own)
 
     with suppress(UserError, OSError):
         scored = (folder / RESULT_FILE).exists() and load_result(folder).scores is not None
@@ -102,6 +102,7 @@ def ask_all(ready: Ready, run_dir: Path, listener: Listener | None, gate: Gate) 
         )
         began, interrupt = time.monotonic(), None
         with closing(Trace(run_dir / TRACE_FILE, redactor, listener)) as trace:
+            trace.append(Message(kind="brief", text=ready.brief))
             calls = Calls(
                 settings.agent,
                 pace,
@@ -113,7 +114,6 @@ def ask_all(ready: Ready, run_dir: Path, listener: Listener | None, gate: Gate) 
                 earlier=earlier,
             )
             try:
-                trace.append(Message(kind="brief", text=ready.brief))
                 _Examiner(ready, calls, run_dir / WORKSPACE / OUTPUTS, redactor).examine()
             except BaseException as error:
                 pace.stop(ending_for(error))

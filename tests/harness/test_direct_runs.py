@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 import medstage
+from harness.atif.conversations import conversations_of
 from harness.atif.exporting import trajectory
+from harness.records.folders import load_record
 from harness.runs.rescore import rescore
 from tests.harness.batch.support import Batch, finishes, wait_until
 from tests.support.cli import medstage as command
@@ -34,7 +36,9 @@ def test_each_question_has_its_own_answer_turn_and_cost(task, tmp_path):
         return Say(replies.get(patient(request), "B"), seconds=0.3)
 
     with Provider(script) as provider:
-        result = medstage.run(task, runs=tmp_path, **provider.settings(concurrency=6))
+        result = medstage.run(
+            task, runs=tmp_path, **provider.settings(concurrency=6, system_prompt="Be brief.")
+        )
     assert provider.most_in_flight == 6
     assert (result.scores.task, result.scores.overall) == (17 / 20, 17 / 20)
     assert (result.scores.s4, result.scores.s5) == pytest.approx((19 / 20, 18 / 20))
@@ -46,7 +50,11 @@ def test_each_question_has_its_own_answer_turn_and_cost(task, tmp_path):
     assert sum(costs.values()) == pytest.approx(provider.cost)
     assert costs["103"] > 50 * costs["104"]
     assert not rescore(Path(result.run_dir)).changed
-    assert len(trajectory(Path(result.run_dir))["steps"]) == 1 + 2 * 20
+    assert len(trajectory(Path(result.run_dir))["steps"]) == 2 + 2 * 20
+    chats = conversations_of(Path(result.run_dir), load_record(Path(result.run_dir)))
+    sent = [request.messages for request in provider.requests]
+    assert len(chats) == 20 and all(chat.messages[:2] in sent for chat in chats)
+    assert sent[0][0] == {"role": "system", "content": "Be brief."}
     assert "patient 101" in command("show", result.run_dir, "--turn", 2).stdout
 
 

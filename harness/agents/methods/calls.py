@@ -36,7 +36,6 @@ class Call:
     temperature: float = 0.0
     sample: int = 0
     """Each has a seed of its own, or a server that honours seeds would give all the same reply."""
-    max_tokens: int | None = None
 
     @property
     def text(self) -> str:
@@ -67,6 +66,9 @@ class Calls:
         self._models: dict[tuple[str, int], Model] = {}
         self._making = threading.Lock()
         self._without_temperature: set[str] = set()
+        self._system = "\n\n".join(filter(None, (settings.system_prompt, settings.extra_brief)))
+        if self._system:
+            write(Message(kind="system", text=self._system), 0)
         for reply in self._earlier.values():
             pace.charge(reply.cost_usd)
 
@@ -87,7 +89,13 @@ class Calls:
 
     def _complete(self, call: Call) -> str:
         model = self._model(call.role, call.sample)
-        asked = [vars(call), self._seed, model.settings.model_dump(include=_DECIDES_A_REPLY)]
+        system = self._system if call.role == MAIN_ROLE else ""
+        asked = [
+            vars(call),
+            system,
+            self._seed,
+            model.settings.model_dump(include=_DECIDES_A_REPLY),
+        ]
         key = short_hash(json.dumps(asked))
         unsent = [Message(role=call.role, text=call.text)]
         if reply := self._earlier.get(key):
@@ -109,9 +117,9 @@ class Calls:
                 self.pace.failed(event)
             self.pace.leave()
 
-        def send(**parameters: float | None) -> str:
-            messages = [{"role": "user", "content": call.content}]
-            given = {"max_tokens": call.max_tokens, **parameters}
+        def send(**given: float) -> str:
+            said = {"system": system, "user": call.content}
+            messages = [{"role": role, "content": text} for role, text in said.items() if text]
             return model.complete(
                 messages, None, record, parameters=given, sleep=self.pace.sleep
             ).text
