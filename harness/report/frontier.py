@@ -109,5 +109,5 @@ def _key(figure: Figure, title: str, marks: dict[str, tuple[str, str]], top: flo
     handles = [Line2D([], [], marker=m, color=c, ls="", ms=4) for m, c in marks.values()]
     names = [printable(name)[-_LONGEST_NAME:].lstrip("_") for name in marks]
     size = min(6.0, 70 / len(names))
-    place = {"loc": "upper left", "bbox_to_anchor": (0.745, top), "alignment": "left"}
-    figure.legend(handles, names, title=title, fontsize=size, frameon=False, **place)
+    look = {"title": title, "fontsize": size, "frameon": False, "alignment": "left"}
+    figure.legend(handles, names, loc="upper left", bbox_to_anchor=(0.745, top), **look)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ PLAIN = "zero-shot"
 class ModelRow:
     model: str
     agents: dict[str, str]
-    """By method, the agent's name."""
+    """By method, the agent's name. Agents that share a method go by their names."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,9 @@ def crossing(board: Board, rows: Sequence[Row]) -> Crossing:
     models: list[ModelRow] = []
     # An imported model and one that was called here may be different snapshots of it.
     for label, own in _by_model(list(entries.values())).items():
-        first = ModelRow(label, {})
-        models.append(first)
-        for entry in own:
-            if first.agents.setdefault(entry.method or "", entry.agent) != entry.agent:
-                models.append(ModelRow(entry.agent, {entry.method or "": entry.agent}))
+        counts = Counter(entry.method for entry in own)
+        columns = ((e.method if e.method and counts[e.method] == 1 else e.agent) for e in own)
+        models.append(ModelRow(label, dict(zip(columns, (e.agent for e in own), strict=True))))
     used = {method for row in models for method in row.agents}
     methods = [*(name for name in METHODS if name in used), *sorted(used - METHODS.keys())]
     ranked = {run for entry in entries.values() for run in entry.run_ids}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from harness.base.settings import DEFAULT_CONCURRENCY, Gate
 from harness.base.stored import save
 from harness.machine.disk import remove_tree
 from harness.records.endings import Stop, ending_for
-from harness.records.events import Answered, Message, ModelReply
+from harness.records.events import Answered, Event, Message, ModelReply, ModelRequest
 from harness.records.folders import load_record, load_result, new_run_name
 from harness.records.record import (
     EARLIER,
@@ -35,7 +35,7 @@ from harness.records.record import (
     WORKSPACE,
     RunRecord,
 )
-from harness.records.result import Result
+from harness.records.result import Result, unanswered_cost
 from harness.records.trace import Listener, Trace, read_trace
 from harness.runs.finish import finish
 from harness.runs.preflight import Ready
@@ -90,7 +90,9 @@ def ask_all(ready: Ready, run_dir: Path, listener: Listener | None, gate: Gate) 
     record = RunRecord.model_validate(redactor.data(ready.record.model_dump()))
     run_dir.mkdir(parents=True, exist_ok=True)
     with _held(run_dir), Scorer(ready.task, settings.trust_code) as scorer:
-        earlier = _replies([*ready.earlier, *_put_away(run_dir)])
+        own = [_events(path) for path in _put_away(run_dir)]
+        traces = [*map(_events, ready.earlier), *own]
+        earlier = {e.call: e for t in traces for e in t if isinstance(e, ModelReply) and e.call}
         save(run_dir / RUN_FILE, record.model_copy(update={"id": run_dir.name}))
         (run_dir / WORKSPACE / OUTPUTS).mkdir(parents=True)
         limits = record.limits
@@ -103,6 +105,8 @@ def ask_all(ready: Ready, run_dir: Path, listener: Listener | None, gate: Gate) 
         began, interrupt = time.monotonic(), None
         with closing(Trace(run_dir / TRACE_FILE, redactor, listener)) as trace:
             trace.append(Message(kind="brief", text=ready.brief))
+            if own and (lost := unanswered_cost(own[-1])) != 0:  # it stays on the run's account
+                trace.append(ModelRequest(role=EARLIER, max_cost_usd=lost))
             calls = Calls(
                 settings.agent,
                 pace,
@@ -140,12 +144,10 @@ def _put_away(run_dir: Path) -> list[Path]:
     return kept
 
 
-def _replies(traces: Sequence[Path]) -> dict[str, ModelReply]:
-    found: dict[str, ModelReply] = {}
-    for path in traces:
-        with suppress(UserError):  # a damaged trace costs its calls, and not the run
-            found |= {e.call: e for e in read_trace(path) if isinstance(e, ModelReply) and e.call}
-    return found
+def _events(trace: Path) -> list[Event]:
+    with suppress(UserError):  # a damaged trace costs its calls, and not the run
+        return read_trace(trace)
+    return []
 
 
 class _Examiner:

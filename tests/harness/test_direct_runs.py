@@ -114,9 +114,12 @@ def test_the_same_run_again_goes_on_within_a_question(task, tmp_path):
         settings, broke = provider.settings(agent="self-consistency"), True
         first = medstage.run(task, runs=tmp_path, **settings)
         broke = False
+        with Path(first.run_dir, "trace.jsonl").open("a") as trace:  # as a kill would leave it
+            trace.write('{"type": "model_request", "max_cost_usd": 0.25, "call": "lost"}\n{"ty')
         second = medstage.run(task, runs=tmp_path, **settings)
         assert (first.scores, second.scores.task, second.run_dir) == (None, 1, first.run_dir)
         assert (provider.replies, second.metrics["calls"]) == (100, 100)
+        assert second.usage.unanswered_cost_usd == 0.25
         assert second.usage.cost_usd == pytest.approx(provider.cost)
         assert medstage.run(task, runs=tmp_path, **settings).run_dir != second.run_dir
         assert provider.replies == 200

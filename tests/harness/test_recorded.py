@@ -87,7 +87,13 @@ def quiz(tmp_path):
 
 def test_a_table_with_tokens_prices_gaps_and_repeats(quiz, tmp_path):
     table, prices = tmp_path / "answers.csv", tmp_path / "prices.csv"
-    lines = ["100;B;10;1", "101;The answer is (b).;10;1", "102;A;10;1", "102;B;10;1", "999;B;1;1"]
+    lines = [
+        "100;B;1.010;1",
+        "101;The answer is (b).;10;1",
+        "102;A;10;1",
+        "102;B;10;1",
+        "999;B;1;1",
+    ]
     text = "\r\n".join(f"Mine;CoT;{line}" for line in lines)
     table.write_text(f"\ufeffModel;Method;ID;Answer;Input tokens;Output tokens\r\n{text}")
     prices.write_text("model,input_price,output_price\nopenai/mine,2,30\n")
@@ -95,7 +101,7 @@ def test_a_table_with_tokens_prices_gaps_and_repeats(quiz, tmp_path):
         found = imported(quiz, table, tmp_path / "runs", prices=recorded.read_prices(prices))
     result = found["CoT (Mine)"]
     assert (result.scores.task, result.agent, len(result.warnings)) == (0.5, "cot", 2)
-    assert result.usage.cost_usd == pytest.approx(3 * (10 * 2 + 30) / 1e6)
+    assert result.usage.cost_usd == pytest.approx((1030 * 2 + 3 * 30) / 1e6)
     assert len(list((tmp_path / "runs").iterdir())) == 1
 
 
@@ -121,6 +127,9 @@ def test_exactly_half_is_not_hard_and_a_cap_follows_its_seed(quiz, tmp_path):
     table.write_text("id,one,two\n100,B,A\n101,A,A\n102,,C\n103,D,D\n")
     choosers, _ = curate.from_answers(quiz, [table])
     assert curate.curate(quiz, choosers, tmp_path / "all").ids == ["101", "102", "103"]
+    table.write_text("id,one,seen by\n100,B,Ann\n101,A,\n102,C,Bob\n103,D,\n")
+    with pytest.raises(TaskError, match="nothing under 'seen by' is an answer"):
+        curate.from_answers(quiz, [table])
     capped = [
         tuple(curate.curate(quiz, choosers, tmp_path / f"cap-{n}", cap=2, seed=n // 2).ids)
         for n in range(12)

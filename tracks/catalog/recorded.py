@@ -14,7 +14,7 @@ from tracks.catalog.prepare import source_names
 from tracks.catalog.registry import get_track
 from tracks.core.errors import TaskError
 from tracks.core.task import Task
-from tracks.kit.questions.files import read_question, read_reference, scalar_text
+from tracks.kit.questions.files import meaning, read_question, read_reference, scalar_text
 from tracks.kit.questions.rows import ID_COLUMNS, own_id, repeated_id
 from tracks.kit.questions.track import QuestionTrack
 from tracks.kit.tables import Record, read_records, unpacked
@@ -27,6 +27,8 @@ _SAME_TASK = "Prepare or curate a task of just the questions that were asked."
 _PREDICTED = ("predicted_answer", "prediction", "pred", "response", "reply", "output")
 _WHO = ("model", "method", "agent")
 _OF_THE_QUESTION = {"question", "options", "answer_idx", "answer", "subject", "category", "label"}
+_OF_THE_QUESTION |= {"correct", "correct_answer", "gold", "ground_truth", "reference", "split"}
+_OF_THE_QUESTION |= {"notes", "remarks", "comment", "comments"}
 _AMOUNTS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
@@ -99,6 +101,8 @@ def read_answers(paths: Sequence[Path], task: Task[Any]) -> list[Respondent]:
     by_id = {who: _by_id(own, cases) for who, own in said.items()}
     vouched = any(len(found) == len(task.case_ids) for found in by_id.values())
     respondents = [_respondent(who, said[who], by_id[who], task, vouched) for who in said]
+    for respondent in respondents:
+        _require_choices(respondent, task)
     unasked = set(task.case_ids).difference(*(one.answers for one in respondents))
     if len(unasked) > max(_FEW_LOST, _FEW_LOST * len(task.case_ids) / 100):
         raise TaskError(
@@ -146,6 +150,8 @@ def _amounts(record: Record) -> dict[str, float]:
     found = {}
     for name, columns in _AMOUNTS.items():
         if (text := flat.text(*columns).lstrip("$")).lower() not in ("", "nan", "na", "n/a"):
+            if name.endswith("tokens") and re.fullmatch(r"\d{1,3}(?:[\s,.']\d{3})+", text):
+                text = re.sub(r"\D", "", text)  # a count has no decimals
             found[name] = parse_number(text, f"{record.table}, {record.place}")
             if not 0 <= found[name] < 1e9:
                 raise record.error(f"`{columns[0]}` is {text}")
@@ -195,6 +201,17 @@ def _respondent(
     if again := sum(own_id(one.record) in used and id(one) not in counted for one in said):
         warnings.append(f"{again:,} rows answer a question again. The first answer counts.")
     return Respondent(who, answers, tuple(warnings))
+
+
+def _require_choices(respondent: Respondent, task: Task[Any]) -> None:
+    """A column of remarks must not pass for a model that fails every question."""
+    for case, said in respondent.answers.items():
+        if said.text and meaning(read_question(task.public / case), said.text):
+            return
+    raise TaskError(
+        f"{said.record.table}: nothing under {respondent.who.name!r} is an answer to its question. "
+        "Remove that column, or those rows."
+    )
 
 
 def _references_agree(answers: Mapping[str, Said], task: Task[Any]) -> bool:

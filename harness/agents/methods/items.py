@@ -71,7 +71,8 @@ class Item:
         """With its options in another order; and for each new letter, the old one."""
         options = self.question.options
         order = list(options)
-        if not any(map(_NAMES_OTHERS.search, options.values())):
+        listed = re.search(r"(?s)\bA[.)] .*\bB[.)] ", self.question.text)
+        if not listed and not any(map(_NAMES_OTHERS.search, options.values())):
             rng.shuffle(order)
         back = dict(zip(options, order, strict=True))
         moved = replace(self.question, options={new: options[old] for new, old in back.items()})

@@ -28,7 +28,7 @@ def _recruit(asking: Asking, count: int, purpose: str) -> list[str]:
     """Different fields. Usual ones fill the places that the reply leaves open."""
     reply = asking.ask(
         asking.item,
-        f"Do not answer it. Name {count} medical specialties, {purpose}. "
+        f"Do not answer it. Name {count} medical specialties {purpose}. "
         "Write one on each line, and nothing else.",
     )
     lines = (line.strip() for line in re.split(r"[\n|;]", unwrapped(reply)))
@@ -144,7 +144,7 @@ class MdAgents(Method[Adaptive]):
 
     def _teams(self, asking: Asking) -> str:
         size = self.options.experts
-        purpose = f"{size} each, in this order, for the teams of {', '.join(_TEAMS)}"
+        purpose = f"for the teams of {', '.join(_TEAMS)}: {size} for each, in this order"
         fields = _recruit(asking, size * len(_TEAMS), purpose)
         reports: dict[str, str] = {}
         for number, team in enumerate(_TEAMS):

@@ -220,7 +220,7 @@ class Aflow(_Search[AflowOptions]):
 
     options_type = AflowOptions
     _BEST, _PATIENCE = 3, 5
-    _UNIFORM_SHARE, _SHARPNESS = 0.2, 40.0
+    _UNIFORM_SHARE, _SHARPNESS = 0.3, 20.0
     _FORMAT = (
         'Change it in one way, so that it gets more right. Reply with JSON such as {"steps": '
         '[{"operator": "generate", "instruction": "...", "samples": 3}, {"operator": "ensemble"}]}.'
