@@ -13,9 +13,15 @@ import pytest
 import medstage
 from harness.atif.conversations import conversations_of
 from harness.atif.exporting import trajectory
+from harness.batch import driver
+from harness.batch.checks import CHECK_FILE, check_node
+from harness.batch.folder import BatchFolder
+from harness.batch.start import SECRETS_VARIABLE
+from harness.batch.status import settle_dead
+from harness.batch.worker import Worker
 from harness.records.folders import load_record
 from harness.runs.rescore import rescore
-from tests.harness.batch.support import Batch, finishes, wait_until
+from tests.harness.batch.support import Batch, read, wait_until
 from tests.support.cli import medstage as command
 from tests.support.provider import HANG, Fault, Provider, Say, rate_limit
 from tests.support.questions import patient, prompt, qa_task
@@ -125,7 +131,7 @@ def test_the_same_run_again_goes_on_within_a_question(task, tmp_path):
         assert provider.replies == 200
 
 
-def test_a_killed_batch_resumes_within_its_caps_and_needs_no_engine(task, tmp_path):
+def test_a_killed_batch_resumes_within_its_caps_and_needs_no_engine(task, tmp_path, monkeypatch):
     def script(request):
         if "check of the set-up" in prompt(request):
             return "OK"
@@ -137,18 +143,22 @@ def test_a_killed_batch_resumes_within_its_caps_and_needs_no_engine(task, tmp_pa
         limits = {"budget": 1, "max_cost": 0.1, "max_calls": {"openai": 30}}
         keys = {"tasks": [str(task)], "tiers": ["lite", "standard"], "sandbox": "docker"}
         batch.write(agent, **keys, **limits)
-        no_engine = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
-        with batch.started("--jobs", "1", env=no_engine) as process:
+        monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+        monkeypatch.setenv(SECRETS_VARIABLE, "[]")  # so that it is put back
+        with batch.started("--jobs", "1", "--no-check") as process:
             trace = wait_until(lambda: next(batch.runs.glob(".attempts/*/*/trace.jsonl"), None))
             wait_until(lambda: trace.read_text().count('"answered"') == 10)
-            wait_until(lambda: len(provider.requests) == 21)
+            wait_until(lambda: len(provider.requests) == 20)
             process.kill()
             os.kill(json.loads(trace.with_name("worker.json").read_text())["pid"], signal.SIGKILL)
         stuck, provider.most_in_flight = False, 0
         batch.write(agent | {"concurrency": 8}, **keys, **limits | {"max_calls": {"openai": 2}})
-        with batch.started("--jobs", "1", "--no-check", env=no_engine) as process:
-            finishes(process)
-    asked = Counter(patient(request) for request in provider.requests[1:])
+        start = driver.prepare(batch.plan(), BatchFolder(batch.runs), "local", print)
+        wait_until(lambda: settle_dead(start))
+        check_node(start)
+        Worker(start).work(lambda: True)
+    assert read(start.path / CHECK_FILE)["passed"] == ["model openai/scripted"]
+    asked = Counter(patient(r) for r in provider.requests if "patient" in prompt(r))
     assert asked == {number: 1 if number < 110 else 2 for number in range(100, 120)}
     assert provider.most_in_flight == 2
     (result,) = batch.results()
