@@ -116,6 +116,8 @@ def describe(name: str) -> dict[str, Any]:
         **row,
         **{key: fields.get(key) for key in ("title", "credit", "licence", "restricted")},
         "cases": cases or None,
+        "stages": list(get_track(row["track"]).stages),
+        "tools": list(get_track(row["track"]).tools),
         "lite_model": fields.get("lite_model"),
         "candidates": [model["name"] for model in fields.get("models", ())],
         "downloads": [_downloads(m) for m in fields.get("models", ()) if m.get("downloads")],

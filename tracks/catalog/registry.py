@@ -62,7 +62,10 @@ def get_track(name: str) -> AnyTrack:
         track: AnyTrack = import_module(f"tracks.{name}.track").TRACK()
         return track
     for entry in entry_points(group=ENTRY_POINTS, name=name):
-        return _loaded(entry, lambda kind: kind(), Track)  # type: ignore[type-abstract]
+        track = _loaded(entry, lambda kind: kind(), Track)  # type: ignore[type-abstract]
+        if (track.stages, track.tools) != (Track.stages, Track.tools):
+            raise TaskError(f"{entry.value} sets `stages` or `tools`. A plug-in must keep all.")
+        return track
     raise TaskError(
         f"Unknown track {name!r}. Choose one of: {', '.join(track_names())}; or install the "
         "plug-in that adds it."
