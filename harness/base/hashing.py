@@ -19,6 +19,7 @@ from tracks.core.task import Task
 
 # These say how a task is shown or where it may be sent; editing them does not change the task.
 _NOT_IN_VERSION = {"format", "title", "credit", "licence", "endpoints", "plug_in"}
+_FEW_FILES, _FEW_BYTES = 200, 4 << 20
 
 
 def short_hash(text: str) -> str:
@@ -70,6 +71,8 @@ def _hash_files(folder: Path, names: Sequence[str]) -> str:
     stats = ((folder / name).stat() for name in names)
     state = [(found.st_ino, found.st_size, found.st_mtime_ns) for found in stats]
     memo = cache_dir() / "hashes" / short_hash(repr((str(folder), names, state)))
+    # Each fresh draw of a demo would leave a memo behind, and is read in a few milliseconds.
+    small = len(names) < _FEW_FILES and sum(size for _, size, _ in state) < _FEW_BYTES
     with contextlib.suppress(OSError):
         return memo.read_text()
     digest = hashlib.sha256()
@@ -77,7 +80,8 @@ def _hash_files(folder: Path, names: Sequence[str]) -> str:
         with (folder / name).open("rb") as file:
             digest.update(os.fsencode(name) + b"\0" + hashlib.file_digest(file, "sha256").digest())
     hashed = digest.hexdigest()[:16]
-    with contextlib.suppress(OSError):
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(memo, hashed)
+    if not small:
+        with contextlib.suppress(OSError):
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(memo, hashed)
     return hashed

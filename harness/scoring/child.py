@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import resource
 import signal
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
+from io import BufferedRWPair
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -113,18 +113,21 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-def main(task_dir: str, memory_bytes: str, *trusted: str) -> None:
-    # Libraries print, so answers leave by a descriptor of their own.
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+def serve(
+    stream: BufferedRWPair,
+    task_dir: str,
+    memory_bytes: int,
+    trusted: Collection[str],
+    after_import: Callable[[], None],
+) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        cap = int(memory_bytes) if hard < 0 else min(int(memory_bytes), hard)
+        cap = memory_bytes if hard < 0 else min(memory_bytes, hard)
         resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
     sys.addaudithook(_refuse_network)
-    requests = None
-    for line in sys.stdin:
+    requests, loaded = None, len(sys.modules)
+    for line in stream:
         kind, arguments, cpu_seconds = json.loads(line)
         # CPU time and not wall time, so that a busy machine cannot change a score.
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
@@ -135,8 +138,7 @@ def main(task_dir: str, memory_bytes: str, *trusted: str) -> None:
             answer = json.dumps({"task_error": str(error)})
         except Exception as error:
             answer = json.dumps({"fault": traceback.format_exception_only(error)[-1].strip()})
-        print(answer, file=answers, flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        if loaded != (loaded := len(sys.modules)):
+            after_import()
+        stream.write(answer.encode() + b"\n")
+        stream.flush()

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
 import os
 import selectors
 import signal
+import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +25,7 @@ MEMORY_VARIABLE, DEFAULT_MEMORY_GIB = "MEDSTAGE_SCORING_GIB", 16
 SECONDS_VARIABLE, DEFAULT_CPU_SECONDS = "MEDSTAGE_SCORING_SECONDS", 300
 _MAX_CAP = 100_000
 _WALL_PER_CPU_SECOND = 20
+_DYING_SECONDS = 5
 _CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGILL}
 _ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -40,6 +45,87 @@ def _cap(variable: str, default: float) -> float:
     except ValueError:
         pass
     raise UserError(f"{variable} must lie between 0 and {_MAX_CAP:,}. Correct or unset it.")
+
+
+class _Nursery:
+    """The one `harness.scoring.nursery` of this process. It is started again if it has died."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def order(self, ends: list[socket.socket], env: dict[str, str]) -> None:
+        with self._lock:
+            for attempt in range(2):
+                self._started = self._started or self._start(env)
+                try:
+                    socket.send_fds(self._started[1], [b"+"], [end.fileno() for end in ends])
+                    return
+                except OSError:
+                    self.stop()
+                    if attempt:
+                        raise
+
+    def stop(self) -> None:
+        started, self._started = self._started, None
+        if started:
+            with contextlib.suppress(OSError), started[1] as orders:
+                orders.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                started[0].wait(_DYING_SECONDS)
+
+    def forget(self) -> None:
+        """In a fork of this process, which must not stop its parent's."""
+        self._lock, self._started = threading.Lock(), None
+
+    def _start(self, env: dict[str, str]) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        orders, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "harness.scoring.nursery", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd="/",
+                env=env,
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+        return process, orders
+
+
+_nursery = _Nursery()
+atexit.register(_nursery.stop)
+os.register_at_fork(after_in_child=_nursery.forget)
+
+
+class _Child:
+    """It is asked for at once, and waited for only when it is needed."""
+
+    def __init__(self, task_dir: Path, memory: int, trusted: Collection[str]) -> None:
+        path = [str(Path(entry).absolute()) for entry in sys.path if entry]
+        env = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
+        env |= {**_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(path)}
+        (self.talk, its_talk), (self._life, its_life) = socket.socketpair(), socket.socketpair()
+        with its_talk, its_life:
+            _nursery.order([its_talk, its_life], env)
+        self.answers, self._told = self.talk.makefile("rb"), self._life.makefile("rb")
+        start = {"env": env, "path": path, "cwd": str(Path.cwd()), "task": str(task_dir)}
+        self.unsent = json.dumps(start | {"memory": memory, "trusted": [*trusted]}).encode() + b"\n"
+
+    @cached_property
+    def pid(self) -> int:
+        return int(self._told.readline() or 0)
+
+    def end(self) -> int | None:
+        """Kill it, unless it has died, and give its exit code; None if the nursery is gone."""
+        code = None
+        with contextlib.suppress(OSError, ValueError), self._life, self._told:
+            self._life.shutdown(socket.SHUT_WR)
+            code = int(self._told.readline()) if self.pid else None
+        self.answers.close()
+        self.talk.close()
+        return code
 
 
 class Worker:
@@ -69,46 +155,32 @@ class Worker:
         return answer["value"]
 
     def close(self) -> None:
-        self._child.kill()
-        with contextlib.suppress(OSError), self._child:
-            pass  # leaving the block closes the pipes and reaps the child
+        self._child.end()
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        env = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
-        path = os.pathsep.join(entry for entry in sys.path if entry)
-        module = [sys.executable, "-P", "-m", "harness.scoring.child"]
-        return subprocess.Popen(
-            [*module, str(self._task_dir), str(self._memory), *self._trusted],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**env, **_ENVIRONMENT, "PYTHONPATH": path},
-            start_new_session=True,  # Ctrl-C is for the parent to handle
-        )
+    def _start(self) -> _Child:
+        return _Child(self._task_dir, self._memory, self._trusted)
 
-    def _replace(self) -> None:
-        self.close()
+    def _replace(self) -> int | None:
+        code = self._child.end()
         self._child, self._owes_answer = self._start(), False
+        return code
 
     def _exchange(self, request: bytes, seconds: float) -> bytes:
         """The answer's line. Where there is none, a fresh child takes this one's place."""
         if self._owes_answer:  # a signal cut a request short: its answer would pass for this one's
             self._replace()
         child, self._owes_answer = self._child, True
-        assert child.stdin is not None and child.stdout is not None
-        with contextlib.suppress(BrokenPipeError), selectors.DefaultSelector() as selector:
-            child.stdin.write(request)
-            child.stdin.flush()
-            selector.register(child.stdout, selectors.EVENT_READ)
+        with contextlib.suppress(ConnectionError), selectors.DefaultSelector() as selector:
+            request, child.unsent = child.unsent + request, b""
+            child.talk.sendall(request)
+            selector.register(child.talk, selectors.EVENT_READ)
             ready = selector.select(min(60 + seconds * _WALL_PER_CPU_SECOND, 7 * 86400))
-            if ready and (line := child.stdout.readline()).endswith(b"\n"):
+            if ready and (line := child.answers.readline()).endswith(b"\n"):
                 self._owes_answer = False
                 return line
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(5)
-        self._replace()
-        if -child.returncode == signal.SIGPROF:
+        ended_by = -(self._replace() or 0)
+        if ended_by == signal.SIGPROF:
             raise Overwhelmed(f"takes over {seconds:g} s of CPU to read")
-        if -child.returncode in _CRASHES:
+        if ended_by in _CRASHES:
             raise Overwhelmed("crashes its reader")
         return b""
