@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from harness.episode.driving import Episode, Run, Step
     from harness.episode.tools import Outcome
     from harness.episode.toolset import Tool
+    from harness.learning.environment import Environment, Transition
+    from harness.learning.trl import TrlEnvironment
     from harness.models.reply import Reply
     from harness.records.result import Result
     from medstage._api import episode, load_runs, run, score
@@ -30,12 +32,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent", "AgentSettings", "Asking", "Briefing", "Candidate", "Case", "CaseScore", "Chat",
-    "CommandResult", "Dataset", "Episode", "Image", "InfraError", "InvalidOutput", "Method",
-    "Outcome", "Probe",
-    "ProcessSandbox", "PublicCase", "Reply", "Request", "Result", "Run", "Sample", "Sandbox",
-    "SandboxError", "SandboxSpec", "SelfCheck", "Step", "Task", "TaskError", "TaskScore",
-    "TaskSpec", "Tool", "Track", "UserError", "episode", "load_runs", "run", "score",
-    "write_candidate",
+    "CommandResult", "Dataset", "Environment", "Episode", "Image", "InfraError", "InvalidOutput",
+    "Method", "Outcome", "Probe", "ProcessSandbox", "PublicCase", "Reply", "Request", "Result",
+    "Run", "Sample", "Sandbox", "SandboxError", "SandboxSpec", "SelfCheck", "Step", "Task",
+    "TaskError", "TaskScore", "TaskSpec", "Tool", "Track", "Transition", "TrlEnvironment",
+    "UserError", "episode", "load_runs", "run", "score", "write_candidate",
 ]  # fmt: skip
 
 _HOMES = {
@@ -43,6 +44,8 @@ _HOMES = {
     "harness.agents.methods.base": ("Asking", "Method"),
     "harness.base.errors": ("InfraError", "UserError"),
     "harness.episode.chat": ("Chat",),
+    "harness.learning.environment": ("Environment", "Transition"),
+    "harness.learning.trl": ("TrlEnvironment",),
     "harness.models.reply": ("Reply",),
     "harness.records.result": ("Result",),
     "harness.episode.driving": ("Episode", "Run", "Step"),

@@ -10,7 +10,7 @@ from typing import Any
 from harness.agents.base import Agent
 from harness.agents.registry import register
 from harness.base.errors import UserError
-from harness.base.settings import AgentSettings, RunSettings, Tier, as_several, parse_settings
+from harness.base.settings import Tier, as_several, keyword_settings
 from harness.cli.live import building
 from harness.episode.driving import Episode
 from harness.records.folders import find_runs, load_result
@@ -44,7 +44,8 @@ def run(
     spent. A fault during the run gives a result whose `scores` is None.
     """
     design = agent if agent is None or isinstance(agent, str) else register(agent)
-    chosen = _settings(task, {**settings, "tier": tier, "agent": design, "model": model}, judge)
+    named = {"tier": tier, "agent": design, "model": model, "judge": judge}
+    chosen = keyword_settings(fspath(task), settings | named)
     with building() as progress:
         ready = get_ready(chosen, progress)
     with on_free_gpus(ready) as ready:
@@ -65,18 +66,12 @@ def episode(
     """
     if "agent" in settings:
         raise UserError("You drive an episode yourself. Leave out `agent`, or use `run`.")
-    chosen = _settings(task, {**settings, "tier": tier, "agent": "episode"}, judge)
+    chosen = keyword_settings(
+        fspath(task), settings | {"tier": tier, "agent": "episode", "judge": judge}
+    )
     with building() as progress:
         ready = ready_to_drive(chosen, progress)
     return open_driven(ready, folder_for(ready, Path(runs)))
-
-
-def _settings(
-    task: _Path, settings: dict[str, Any], judge: str | Mapping[str, Any] | None
-) -> RunSettings:
-    own = {name: settings.pop(name) for name in AgentSettings.model_fields if name in settings}
-    judging = {"model": judge} if isinstance(judge, str) else judge and dict(judge)
-    return parse_settings({**settings, "task": fspath(task), "agent": own, "judge": judging})
 
 
 def score(task: _Path, outputs: _Path, *, trust_code: str | Iterable[str] = ()) -> TaskScore:

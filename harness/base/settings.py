@@ -71,6 +71,8 @@ class AgentSettings(ModelSettings):
     agent: str | None = None
     """A design, a control, an entry point or `file.py:Class`."""
     extra_brief: str = ""
+    skills: Path | None = None
+    """A folder of skills, each as `NAME/SKILL.md`."""
     system_prompt: str | None = None
     """In place of a design's own, for the roles that do the work."""
     roles: dict[str, ModelSettings] = {}
@@ -152,6 +154,15 @@ def parse_settings(values: Mapping[str, Any]) -> RunSettings:
         return RunSettings.model_validate(dict(values))
     except ValidationError as error:
         raise UserError(f"Bad setting: {explain(error)}. See `medstage run --help`.") from None
+
+
+def keyword_settings(task: str, given: Mapping[str, Any]) -> RunSettings:
+    """From Python's keywords, where those of the agent lie among those of the run."""
+    own = {name: value for name, value in given.items() if name in AgentSettings.model_fields}
+    rest = {name: value for name, value in given.items() if name not in own}
+    judge = given.get("judge")
+    judging = {"model": judge} if isinstance(judge, str) else judge and dict(judge)
+    return parse_settings(rest | {"task": task, "agent": own, "judge": judging})
 
 
 def parse_judge(

@@ -5,10 +5,12 @@ from __future__ import annotations
 import difflib
 import hashlib
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from tracks.catalog.definitions import Definition, definitions, find_definition
+from tracks.catalog.draws import Draw
 from tracks.catalog.loading import load_task, open_task
 from tracks.catalog.registry import get_track, probes_of
 from tracks.core.base import GRADES, AnyTrack
@@ -28,7 +30,7 @@ def cache_dir() -> Path:
 
 
 def find_task(name: str, base: Path = Path()) -> Task[Any]:
-    """`name` is a task folder (relative to `base`), a prepared task's id, or a demo's id."""
+    """`name` is a task folder (relative to `base`), or the id of a prepared task, demo or draw."""
     given = base / Path(name).expanduser()
     if given.name == "task.toml":
         given = given.parent
@@ -36,6 +38,8 @@ def find_task(name: str, base: Path = Path()) -> Task[Any]:
         if (folder / "task.toml").is_file():
             return load_task(folder)
     definition = find_definition(name)
+    if definition is None and (draw := Draw.named(name)):
+        return _cached_draw(draw)
     if definition is None:
         return load_task(given) if given.is_dir() else _unknown(name)
     if definition.generated:
@@ -72,6 +76,21 @@ def _demo(definition: Definition) -> Task[Any]:
         except (OSError, TaskError):
             if not (folder / "task.toml").exists():  # else another run generated it first
                 raise
+    return load_task(folder)
+
+
+def _cached_draw(draw: Draw) -> Task[Any]:
+    demo = _demo(draw.definition)
+    folder = cache_dir() / "draws" / demo.root.name / draw.id
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            draft = draw.write(demo, Path(scratch, "task"))
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():  # else another run drew it first
+                    raise
     return load_task(folder)
 
 

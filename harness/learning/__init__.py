@@ -1,0 +1,1 @@
+"""Improving an agent: by a trainer's weights, or by skills that it writes."""
