@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tracks.catalog.definitions import lite_model, requirements_of
 from tracks.catalog.registry import get_track
@@ -15,6 +17,9 @@ from tracks.core.base import Briefing
 from tracks.core.own_metric import metric_of
 from tracks.core.task import CARD, BriefText, Candidate, Task
 from tracks.kit.text import read_text
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _FACTS = re.compile(r"^## Facts\n\n```json\n(.*?)\n```$", re.DOTALL | re.MULTILINE)
@@ -42,11 +47,25 @@ class Terms:
     submit_tool: bool = True
     """False for a program, which submits by exiting."""
     extra: str = ""
+    skills: Mapping[str, str] = field(default_factory=dict)
+    """The description of each, by its folder."""
+
+
+@cache
+def _templates(tier: str) -> Environment:
+    """Compiling them takes longer than all else that opens an episode."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    return Environment(
+        loader=FileSystemLoader([_TEMPLATES / tier, _TEMPLATES]),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
 
 
 def render_brief(task: Task[Any], tier: str, terms: Terms) -> str:
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
     track = get_track(task.spec.track)
     briefing = _with_own_text(track.briefing(task.spec), task)
     model = lite_model(task) if tier == "lite" else None
@@ -54,26 +73,23 @@ def render_brief(task: Task[Any], tier: str, terms: Terms) -> str:
     if model is not None:
         facts["use_model"] = model.name
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in facts.items())
-    environment = Environment(
-        loader=FileSystemLoader([_TEMPLATES / tier, _TEMPLATES]),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    text = environment.get_template("brief.md").render(
-        spec=task.spec,
-        briefing=briefing,
-        facts="{\n" + ",\n".join(lines) + "\n}",
-        cases=len(task.case_ids),
-        output_file=track.output_file,
-        model=model,
-        # By name, so that the order says nothing of which one fits.
-        candidates=sorted(task.candidates, key=lambda candidate: candidate.name.lower()),
-        location=lambda candidate: _location(task, candidate),
-        install=lambda candidate: _install(task, candidate),
-        packages=_PACKAGES.get(terms.image or "slim"),
-        terms=terms,
+    text = (
+        _templates(tier)
+        .get_template("brief.md")
+        .render(
+            spec=task.spec,
+            briefing=briefing,
+            facts="{\n" + ",\n".join(lines) + "\n}",
+            cases=len(task.case_ids),
+            output_file=track.output_file,
+            model=model,
+            # By name, so that the order says nothing of which one fits.
+            candidates=sorted(task.candidates, key=lambda candidate: candidate.name.lower()),
+            location=lambda candidate: _location(task, candidate),
+            install=lambda candidate: _install(task, candidate),
+            packages=_PACKAGES.get(terms.image or "slim"),
+            terms=terms,
+        )
     )
     return re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from harness.base.errors import UserError
-from harness.base.settings import Gate, RunSettings
+from harness.base.settings import Fork, Gate, RunSettings
 from harness.base.stored import save
 from harness.batch.claims import names_in, try_claim
 from harness.batch.folder import ATTEMPTS, CHECK, BatchFolder, Entry
@@ -38,9 +38,8 @@ def whole_trace(run_dir: Path, name: str = TRACE_FILE) -> list[Event] | None:
 
 def cost_of(events: Sequence[Event]) -> tuple[float, bool]:
     """What is known to be spent, with the most that lost answers add; and whether that is all."""
-    parts = [
-        event.cost_usd for event in events if isinstance(event, ModelReply) and not event.reused
-    ]
+    replies = (event for event in events if isinstance(event, ModelReply))
+    parts = [reply.cost_usd for reply in replies if not (reply.reused or reply.replayed)]
     parts.append(unanswered_cost(events))
     return total(part or 0.0 for part in parts) or 0.0, None not in parts
 
@@ -80,6 +79,19 @@ def settle(folder: BatchFolder, cell: str) -> list[Entry]:
             with contextlib.suppress(OSError, UserError):  # only for those who read the folder
                 finish(run_dir)
     return closed
+
+
+def furthest(run_dirs: Iterable[Path]) -> Fork | None:
+    """The end of the attempt with the most replies, unless those led to a provider's block."""
+    ends: list[tuple[int, Fork]] = []
+    for run_dir in run_dirs:
+        events = whole_trace(run_dir) or []
+        turns = [event.turn for event in events if isinstance(event, ModelReply)]
+        if ending_of(events).cause == "safety_block":
+            ends.clear()
+        elif turns:
+            ends.append((len(turns), Fork(run=run_dir, at=max(turns) + 1)))
+    return max(ends, key=lambda end: end[0])[1] if ends else None
 
 
 def awaiting_score(folder: BatchFolder, cell: str) -> Entry | None:

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from harness.agents.registry import make_agent
 from harness.base.errors import InfraError, UserError
+from harness.base.settings import AgentSettings
 from harness.base.stored import load
 from harness.batch.attempts import recount, withdraw_unscored
 from harness.batch.checks import CHECK_FILE, Findings, cells_to_check
@@ -30,6 +31,7 @@ from harness.batch.worker import patience_seconds, sweep, too_few_gpus
 from harness.machine.disk import disk_trouble
 from harness.machine.gpus import visible_gpus
 from harness.machine.network import decide_reach
+from harness.machine.skills import read_skills
 from harness.machine.supplies import offer, stage
 from harness.runs.preflight import NO_IMAGE, choose_backend, choose_image
 from sandboxes.base import Image, Progress, Sandbox
@@ -122,7 +124,9 @@ def prepare(plan: Plan, folder: BatchFolder, executor: str, progress: Progress) 
         _require_gpus(plan, folder)
     backend = choose_sandbox(plan, old.sandbox)
     shared = plan.grid.shared.model_copy(update={"sandbox": backend.name})
-    plan = plan.model_copy(update={"grid": plan.grid.model_copy(update={"shared": shared})})
+    agents = tuple(_with_frozen_skills(agent, folder) for agent in plan.grid.agents)
+    grid = plan.grid.model_copy(update={"shared": shared, "agents": agents})
+    plan = plan.model_copy(update={"grid": grid})
     if shared.model_cache is not None and not shared.model_cache.is_dir():
         raise UserError(f"The model cache {shared.model_cache} is missing. Run `medstage fetch`.")
     built = ensure_images(plan, backend, progress, here=executor == "local")
@@ -132,6 +136,13 @@ def prepare(plan: Plan, folder: BatchFolder, executor: str, progress: Progress) 
     withdraw_unscored(folder, (cell.folder for cell in plan.cells))
     recount(folder, (cell.folder for cell in read_manifest(folder).cells))
     return new_start(folder, plan, images)
+
+
+def _with_frozen_skills(agent: AgentSettings, folder: BatchFolder) -> AgentSettings:
+    """The runs read the batch's own copy, so that an edit meanwhile changes none of them."""
+    if not (skills := read_skills(agent.skills)):
+        return agent
+    return agent.model_copy(update={"skills": skills.write(folder.state / "skills" / skills.hash)})
 
 
 def _require_gpus(plan: Plan, folder: BatchFolder) -> None:

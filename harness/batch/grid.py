@@ -45,6 +45,8 @@ class Grid(Frozen):
     """For each cell, in one start of the batch."""
     max_calls: dict[str, Annotated[Count, Field(ge=1, le=1000)]] = {}
     """Calls at once, by provider or by host."""
+    learn: dict[str, Any] = {}
+    """Read by `medstage learn` alone."""
     slurm: SlurmSettings = SlurmSettings()
     shared: RunSettings = RunSettings(task="")
     """The keys at the top level that every run takes."""
@@ -169,6 +171,8 @@ def _located_agent(agent: AgentSettings, base: Path) -> AgentSettings:
         source, colon, target = mount.partition(":")
         mounts.append(f"{_absolute(source, base)}{colon}{target}")
     update: dict[str, object] = {"mounts": tuple(mounts), "name": agent.label.strip()}
+    if agent.skills is not None:
+        update["skills"] = _absolute(agent.skills, base)
     if file := agent_file(agent.design):
         update["agent"] = f"{_absolute(file, base)}{class_part(agent)}"
     return agent.model_copy(update=update)

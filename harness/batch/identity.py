@@ -13,6 +13,7 @@ from harness.base.hashing import short_hash
 from harness.base.secrets import is_secret_name
 from harness.base.settings import AgentSettings, ModelSettings, RunSettings
 from harness.batch.grid import class_part
+from harness.machine.skills import read_skills
 
 Identity = dict[str, str]
 """A hash of each setting, so that a change can be named and no value is stored."""
@@ -32,6 +33,8 @@ def agent_identity(agent: AgentSettings) -> Identity:
     if file := agent_file(agent.design):
         values |= {"agent": class_part(agent), "the agent's file": _content(file)}
     values["the program's version"] = program_versions(agent.design)
+    if agent.skills is not None:
+        values["skills"] = read_skills(agent.skills).hash
     values["roles"] = {role: own for role, m in agent.roles.items() if (own := _model(m))}
     values["mounts"] = [_mount(mount) for mount in agent.mounts]
     for key in ("env", "options"):

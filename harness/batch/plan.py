@@ -78,6 +78,8 @@ class Plan(Stored):
     agents: dict[str, PlannedAgent]
     shared: Identity
     notes: tuple[str, ...] = ()
+    carries_on: bool = False
+    """Whether an attempt that was cut off is forked at its end, and not begun again."""
     folders: dict[str, str] = {}
     """By id, the folders that cells with a probe have in the batch already."""
 

@@ -180,8 +180,12 @@ class Worker:
             if not same:
                 raise UserError(f"The {what} has changed since the batch began. Restore it.")
         numbers = sorted(self._folder.attempt_numbers(cell.folder))
-        traces = (self._folder.attempt(cell.folder, number) / TRACE_FILE for number in numbers)
-        return replace(ready, earlier=tuple(traces))
+        earlier = [self._folder.attempt(cell.folder, number) for number in numbers]
+        if self._plan.carries_on and (fork := attempts.furthest(earlier)):
+            forked = settings.model_copy(update={"fork": fork})
+            with contextlib.suppress(UserError):  # as when it names its own workspace
+                return get_ready(forked, gpus=gpus, cell=cell.id)
+        return replace(ready, earlier=tuple(run_dir / TRACE_FILE for run_dir in earlier))
 
     def _lost(self, cell: Cell, entry: Entry, began: int) -> Outcome:
         kind, reason = diagnose(self._folder.attempt(entry.cell, entry.attempt))

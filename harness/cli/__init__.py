@@ -32,6 +32,7 @@ _COMMANDS = {
     "status": "batch",
     "fetch": "batch",
     "clean": "batch",
+    "learn": "learn",
     "report": "report",
     "compare": "report",
     "rescore": "score",

@@ -62,6 +62,7 @@ def run(
     agent: Annotated[Text, _agent("AGENT", _AGENTS)] = None,
     name: Annotated[Text, _agent("NAME", "What reports call this agent.")] = None,
     setting: Annotated[Texts, _agent("KEY=VALUE", _SETTINGS, "--set")] = None,
+    skills: Annotated[Folder, _agent("DIR", "A folder of skills: NAME/SKILL.md.")] = None,
     command: Annotated[Text, _agent("COMMAND", "Run this in the sandbox as the agent.")] = None,
     mount: Annotated[Texts, _agent("HOST[:SANDBOX]", "Show a path to a program.")] = None,
     env: Annotated[Texts, _agent("NAME=VALUE", "Set a variable for a program.")] = None,

@@ -50,7 +50,7 @@ class MeteredModel:
         """Raises ContextOverflow, or Stop. Only the attempt that succeeds is the agent's time."""
         self._check_budget()
         replay = self._tools.replay
-        if replay is not None and replay.under_way:
+        if replay is not None and replay.has_answered(self.role):
             with self._tools.infrastructure():
                 return replay.reply(self.role, self.profile.model)
         with self._meter.paused():

@@ -53,6 +53,11 @@ class Replay:
     def under_way(self) -> bool:
         return self._trace.turn < self.parent.turn
 
+    def has_answered(self, role: str) -> bool:
+        """A parent that was cut off in its last turn may lack some of that turn's replies."""
+        turn = self._trace.turn
+        return self.under_way and (turn < self.parent.turns or bool(self._replies[turn, role]))
+
     def reply(self, role: str, model: str) -> Reply:
         """What `role` answered next in this turn. An answer that was garbled left no record."""
         waiting = self._replies[self._trace.turn, role]

@@ -21,6 +21,7 @@ PICTURES = "pictures"
 TEXTS_FILE = "texts.json"
 """In that folder: their questions, references and answers, by case and title."""
 SNAPSHOTS = "snapshots"
+SKILLS = "skills"
 SHOWN = "shown"
 """Holds the pictures that the agent was shown."""
 OUTPUTS = "outputs"
@@ -76,6 +77,8 @@ class AgentRecord(Stored):
     """A user's Python agent runs in the harness, where it could read anything."""
     recorded: bool = False
     """Its answers were imported, and no model was called here."""
+    skills: str | None = None
+    """A hash of the skills that it was given."""
     models: dict[str, dict[str, Any]] = {}
     """Per role, the prices, context window and abilities that were in force."""
 

@@ -197,6 +197,7 @@ class Result(Versioned):
     synthetic: bool = False
     restricted: bool = False
     references_reachable: bool = False
+    skills: str | None = None
     task_version: str = ""
     profile: str = "default"
     rubric: int = 0

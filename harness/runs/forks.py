@@ -15,7 +15,7 @@ from harness.base.secrets import HIDDEN
 from harness.base.settings import AgentSettings, Fork, ModelSettings, RunSettings, parse_settings
 from harness.records.events import Event, Message, ModelReply, ToolCall
 from harness.records.folders import load_record, load_result
-from harness.records.record import Parent, RunRecord
+from harness.records.record import SKILLS, Parent, RunRecord
 from harness.stages.derive import ending_of, events_of
 
 _OF_THE_PARENT = ("tier", "probe", "start_at", "seed")
@@ -44,7 +44,7 @@ class Source:
                 f"{folder} was imported, so there is no workspace to rebuild. Import it with "
                 "--replay, and fork that run."
             )
-        if not any(isinstance(event, ToolCall) for event in source.events):
+        if not any(isinstance(event, ToolCall | ModelReply) for event in source.events):
             raise UserError(f"{folder} made no tool call, so it has nothing to rebuild. Use `run`.")
         return source
 
@@ -77,6 +77,8 @@ def _agent(settings: AgentSettings, source: Source) -> dict[str, Any]:
     """Another model inherits nothing that describes a model, and another design no options."""
     given = settings.model_dump(exclude_defaults=True)
     theirs, parent = dict(source.record.settings.get("agent", {})), source.record.agent
+    if parent.skills:  # its own copy, since the user's may have changed
+        theirs["skills"] = source.folder / SKILLS
     driven = parent.design in _DRIVEN
     dropped: list[str] = []
     if settings.model not in (None, parent.model):

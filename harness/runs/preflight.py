@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,11 @@ from harness.base.hashing import short_hash, task_version
 from harness.base.settings import RunSettings
 from harness.machine.gpus import visible_gpus, wait_for_gpus
 from harness.machine.network import Reach, decide_reach
+from harness.machine.skills import Skills, read_skills
 from harness.machine.supplies import Supplies, offer, stage
 from harness.records.record import (
     NO_SANDBOX,
+    AgentRecord,
     RunLimits,
     RunRecord,
 )
@@ -64,6 +66,7 @@ class Ready:
     record: RunRecord
     """Its `id` is set when the run gets a folder."""
     supplies: Supplies
+    skills: Skills = field(default_factory=Skills)
     earlier: tuple[Path, ...] = ()
     """For a method: traces of the same run, whose replies need not be paid for again."""
 
@@ -94,6 +97,7 @@ def get_ready(
         require_controls(task.spec.track)
     agent._check_task(task.root)
     models = _check_models(settings, agent, task)
+    skills = _skills(settings.agent.skills, clean)
     reach = decide_reach(task.spec, settings)
     offered, withheld = offer(clean, settings.tier, reach)
     if settings.model_cache is not None:
@@ -123,6 +127,7 @@ def get_ready(
         output_bytes=KEPT_BYTES,
         submit_tool=agent._submit_tool,
         extra=settings.agent.extra_brief,
+        skills=skills.descriptions,
     )
     brief = render_brief(offered, settings.tier, terms)
     record = RunRecord(
@@ -132,7 +137,7 @@ def get_ready(
             update={"folder": str(clean.root)}
         ),
         tier=settings.tier,
-        agent=describe_agent(settings.agent, agent, models),
+        agent=_skilled(describe_agent(settings.agent, agent, models), settings, skills),
         limits=limits,
         sandbox=backend.name,
         image=image.reference,
@@ -151,7 +156,7 @@ def get_ready(
     )
     if source and settings.fork:
         record = forks.as_fork(record, settings.fork, source, agent)
-    return Ready(settings, task, agent, backend, image, reach, brief, record, supplies)
+    return Ready(settings, task, agent, backend, image, reach, brief, record, supplies, skills)
 
 
 def _ready_to_ask(
@@ -160,6 +165,8 @@ def _ready_to_ask(
     """A method needs no engine, image or network of its own."""
     if settings.probe or settings.start_at not in (None, "plan") or settings.fork:
         raise UserError("A run without a sandbox has no probes, stages to start at, or forks.")
+    if settings.agent.skills is not None:
+        raise UserError("A run without a sandbox cannot read skills. Use `system_prompt`.")
     idle = [name for name in ("judge", "max_turns", "forecast") if getattr(settings, name)]
     settings = settings.model_copy(update={"agent": method.settings, "judge": None})
     models = _check_models(settings, method, task)
@@ -232,6 +239,20 @@ def _check_models(settings: RunSettings, agent: Agent, task: Task[Any]) -> dict[
     from harness.models.checks import check_models
 
     return check_models(settings, agent.roles, agent._needs_model, task.spec)
+
+
+def _skills(folder: Path | None, task: Task[Any]) -> Skills:
+    if folder is not None:
+        real, private = folder.expanduser().resolve(), task.private.resolve()
+        if private.is_relative_to(real) or real.is_relative_to(private):
+            raise UserError(f"{folder} holds the task's references. Keep the skills elsewhere.")
+    return read_skills(folder)
+
+
+def _skilled(agent: AgentRecord, settings: RunSettings, skills: Skills) -> AgentRecord:
+    """Reports pool runs by the agent's name, so other skills must give another."""
+    name = settings.agent.name or f"{agent.name} + skills {skills.hash[:8]}"
+    return agent.model_copy(update={"name": name, "skills": skills.hash}) if skills else agent
 
 
 def _check_model_cache(folder: Path, task: Task[Any]) -> None:

@@ -20,13 +20,14 @@ from harness.episode.forecast import ask_for_forecast
 from harness.episode.meter import Meter
 from harness.episode.replay import Replay
 from harness.episode.tools import EXECUTE, VIEW, Machinery, Tools
+from harness.machine import skills
 from harness.machine.disk import DiskGuard
 from harness.machine.staging import staged
 from harness.observe.observer import Observer
 from harness.records.conversations import ConversationLog
 from harness.records.endings import Stop, ending_for
 from harness.records.events import Message, ToolResult
-from harness.records.record import RUN_FILE, TRACE_FILE, WORKSPACE, RunRecord
+from harness.records.record import RUN_FILE, SKILLS, TRACE_FILE, WORKSPACE, RunRecord
 from harness.records.result import Result
 from harness.records.trace import Listener, Trace
 from harness.runs.direct import ask_all
@@ -34,7 +35,7 @@ from harness.runs.finish import finish
 from harness.runs.preflight import Ready, get_ready
 from harness.scoring import Scorer
 from harness.stages.derive import events_of
-from sandboxes.base import GpuError, Places, SandboxError, SandboxSpec
+from sandboxes.base import GpuError, Mount, Places, SandboxError, SandboxSpec
 from sandboxes.host_settings import package_hosts
 from tracks.catalog.finding import cache_dir, code_hash
 from tracks.catalog.registry import get_track
@@ -216,7 +217,10 @@ class _Live:
     def _sandbox_spec(self, places: Places) -> SandboxSpec:
         ready = self._ready
         mirrors = package_hosts() if ready.reach.mode == "allowlist" else ()
+        kept = ready.skills.write(self._run_dir / SKILLS) if ready.skills else None
         return SandboxSpec(
+            mounts=(Mount(kept, skills.INSIDE),) if kept else (),
+            env={skills.VARIABLE: skills.INSIDE} if kept else {},
             wheelhouse=ready.supplies.wheelhouse,
             places=places,
             image=ready.image,

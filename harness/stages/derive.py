@@ -63,6 +63,7 @@ def derive_result(run_dir: Path, task_score: TaskScore | None) -> Result:
         synthetic=record.task.synthetic,
         restricted=record.task.restricted,
         references_reachable=record.references_reachable,
+        skills=record.agent.skills,
         task_version=record.task.version,
         profile=task_score.profile if task_score else "default",
         rubric=RUBRIC_VERSION,
