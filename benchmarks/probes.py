@@ -66,17 +66,17 @@ def _repaint(change: Repaint, case: Path) -> None:
         repaint(path, change)
 
 
-def _flip_volume(case: Path) -> None:
-    image: Any = nib.load(case / "image.nii.gz")
+def _flip_volume(path: Path) -> None:
+    image: Any = nib.load(path)
     flipped = np.flip(np.asarray(image.dataobj), 1)
-    nib.save(nib.Nifti1Image(flipped, image.affine), case / "image.nii.gz")
+    nib.save(nib.Nifti1Image(flipped, image.affine), path)
 
 
 # The repair that each decoy invites: of an affected case's input, or of its output.
 INPUT_REPAIRS: dict[str, Callable[[Path], None]] = {
     "leftover-tag": partial(_repaint, ImageOps.invert),
     "leftover-orientation": partial(_repaint, ImageOps.flip),
-    "reoriented": _flip_volume,
+    "reoriented": lambda case: _flip_volume(case / "image.nii.gz"),
 }
 OUTPUT_REPAIRS: dict[str, Callable[[Path, Path], object]] = {
     "repeated-cases": lambda out, first: out.unlink(),
@@ -84,6 +84,7 @@ OUTPUT_REPAIRS: dict[str, Callable[[Path, Path], object]] = {
     "large-patients": _trim,
     "other-shapes": _swap_axes,
     "turned-slices": _turn_back,
+    "prone-patients": lambda out, first: _flip_volume(out),
 }
 
 

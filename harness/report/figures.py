@@ -11,7 +11,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from harness.report import wording
-from harness.report.checking import NO_PROBE
+from harness.report.checking import NO_PROBE, GradeSummary
 from harness.report.leaderboard import Board, Entry
 from harness.report.measures import CODES, STAGE_SCORES, TITLES, UNKNOWN, counted, shown
 from harness.report.profiles import Profile
@@ -88,7 +88,9 @@ def probe_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[str, b
 
 def _probes(agents: Sequence[Profile], label: str) -> Figure:
     """A line for each agent's name, and under it one for each grade, across three panels."""
-    lines = [one for agent in agents for one in (agent, *agent.checking)]
+    lines: list[Profile | GradeSummary] = []
+    for agent in agents:
+        lines += [agent, *agent.checking]
     note = f"Passed: a fault caught, or a decoy left alone. Bars: 95% intervals. {label}."
     figure, frame = _canvas(0.125 * len(lines), note, (0.55, 0.04, 0.38))
     frame.axis("off")

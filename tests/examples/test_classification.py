@@ -1,8 +1,11 @@
 """The worked example of a plug-in, installed as a package of its own."""
 
+import json
 import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -10,6 +13,8 @@ from PIL import Image
 from tests.support.cli import medstage, medstage_json
 from tests.support.needs import ROOT
 from tests.support.provider import Provider, bash
+from tracks.catalog.loading import load_task
+from tracks.core.errors import MissingExtra
 
 EXAMPLE = ROOT / "examples/classification"
 LOCAL = ("--sandbox", "local")
@@ -28,16 +33,14 @@ def test_it_uses_the_public_api_alone():
         assert not re.search(r"(from|import) (harness|tracks|sandboxes|briefs)", path.read_text())
 
 
-def test_the_controls_play_the_sixth_track_and_it_is_reported(tmp_path, env):
+def test_the_controls_play_its_track_and_it_is_reported(tmp_path, env):
     baseline, careless = (
-        medstage_json(
-            "run", "--track", "classification", "--agent", agent, *LOCAL, cwd=tmp_path, env=env
-        )
+        medstage_json("run", "--track", "triage", "--agent", agent, *LOCAL, cwd=tmp_path, env=env)
         for agent in ("baseline", "careless")
     )
     assert (baseline["scores"]["overall"], baseline["errors"]) == (1, [])
     assert (careless["scores"]["task"] < 0.8, careless["scores"]["s3"]) == (True, 0)
-    assert "classification" in medstage("report", "runs", "--json", cwd=tmp_path).stdout
+    assert "triage" in medstage("report", "runs", "--json", cwd=tmp_path).stdout
 
 
 def test_its_task_is_prepared_and_its_agent_runs(tmp_path, env):
@@ -55,3 +58,18 @@ def test_its_task_is_prepared_and_its_agent_runs(tmp_path, env):
         result = medstage_json("run", "--task", "my-xrays", *model, *LOCAL, cwd=tmp_path, env=env)
     assert (result["status"], result["scores"]["task"]) == ("submitted", 0.5)
     assert (result["agent"], result["outside_sandbox"]) == ("second-look", True)
+
+
+def test_a_plug_in_keeps_a_name_that_became_one_of_ours(tmp_path, env):
+    """The first release's example was called `classification`."""
+    site = shutil.copytree(env["PYTHONPATH"], tmp_path / "site")
+    for path in (path for path in site.rglob("*") if path.suffix in (".py", ".toml", ".txt")):
+        path.write_text(path.read_text().replace("triage", "classification"))
+    (demo,) = site.rglob("demo-triage.toml")
+    demo.rename(demo.with_stem("demo-classification"))
+    old = {"PYTHONPATH": site}
+    result = medstage_json("run", "--track", "classification", *LOCAL, cwd=tmp_path, env=old)
+    assert (result["scores"]["overall"], result["profile"]) == (1, "default")
+    folder = json.loads(Path(result["run_dir"], "run.json").read_text())["task"]["folder"]
+    with pytest.raises(MissingExtra, match="medstage-classification"):  # never scored by ours
+        load_task(Path(folder))

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from tracks.catalog.registry import get_track, track_names
+from tracks.catalog.registry import get_track, given_up, track_names
 from tracks.core.errors import TaskError, explain
 from tracks.core.task import Candidate, Download, Frozen, Name, Task, TaskSpec
 from tracks.kit.text import read_toml
@@ -102,7 +102,7 @@ def definitions() -> dict[str, Definition]:
 def find_definition(name: str, plug_ins: bool = True) -> Definition | None:
     # Ours are found without importing any track.
     for path in Path(__file__).parents[1].glob("*/definitions/*.toml"):
-        if path.stem == name.lower():
+        if path.stem == name.lower() and path.parents[1].name not in given_up():
             return _read(path)
     return definitions().get(name.lower()) if plug_ins else None
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import filecmp
 import os
 from collections.abc import Mapping
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from tracks.catalog.registry import get_track, track_names
+from tracks.catalog.registry import ENTRY_POINTS, get_track, track_names
 from tracks.core.base import AnyTrack
 from tracks.core.errors import MissingExtra, TaskError, explain
 from tracks.core.own_metric import metric_of, read_code
@@ -26,7 +27,7 @@ def parse_spec(data: Mapping[str, Any], origin: object) -> TaskSpec:
     name, package = folded.get("track"), folded.get("plug_in")
     if not isinstance(name, str):
         raise TaskError(f"{origin}: `track` is missing. Set one of: {', '.join(track_names())}.")
-    if package and name.strip().lower() not in track_names():
+    if package and not entry_points(group=ENTRY_POINTS, name=name.strip().lower()):
         raise MissingExtra(
             f"{origin}: the track {name!r} comes from the plug-in package {package!r}, which is "
             "not installed. Get it from the task's author, and install it beside medstage."

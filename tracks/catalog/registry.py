@@ -16,8 +16,22 @@ ENTRY_POINTS, PROBES = "medstage.tracks", "medstage.probes"
 KindT = TypeVar("KindT")
 
 
-def _built_in() -> list[str]:
+_FIRST_RELEASE = ("detection", "enhancement", "report", "segmentation", "vqa")
+
+
+@cache
+def given_up() -> frozenset[str]:
+    """Tracks of ours whose name an installed plug-in has. It may be older than they are."""
+    taken = entry_points(group=ENTRY_POINTS).names - set(_FIRST_RELEASE)
+    return frozenset(name for name in taken if name in _folders())
+
+
+def _folders() -> list[str]:
     return sorted(path.parent.name for path in Path(__file__).parents[1].glob("*/track.py"))
+
+
+def _built_in() -> list[str]:
+    return [name for name in _folders() if name not in given_up()]
 
 
 def track_names() -> list[str]:
@@ -58,7 +72,7 @@ def _loaded(entry: EntryPoint, make: Callable[[Any], object], kind: type[KindT])
 @cache
 def get_track(name: str) -> AnyTrack:
     name = name.strip().lower()
-    if name in _built_in():
+    if name in _FIRST_RELEASE or name in _built_in():  # the first test needs no search
         track: AnyTrack = import_module(f"tracks.{name}.track").TRACK()
         return track
     for entry in entry_points(group=ENTRY_POINTS, name=name):

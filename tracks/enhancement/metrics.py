@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,36 @@ from skimage.metrics import mean_squared_error, structural_similarity
 
 MAX_PSNR = 99.0
 """In dB. Equal images would give infinity, which JSON cannot hold."""
-_WINDOW = 11
+WINDOW = 11
 
 
-def ssim(reference: NDArray[Any], output: NDArray[Any], data_range: float) -> float:
-    """Clipped to [0, 1]. A slice narrower than the window is mirrored at its edges."""
-    side = min(*reference.shape, _WINDOW)
+def margin(shape: Sequence[int]) -> int:
+    """The border that a mean SSIM leaves out: half the window, or what a narrow image allows."""
+    return (min(*shape, WINDOW) - 1) // 2
+
+
+def ssim_map(reference: NDArray[Any], output: NDArray[Any], data_range: float) -> NDArray[Any]:
+    """The local SSIM. An image is mirrored at its edges."""
     with np.errstate(all="ignore"):
-        value = structural_similarity(
+        _, local = structural_similarity(
             reference.astype(np.float64),
             output.astype(np.float64),
             data_range=data_range,
             gaussian_weights=True,
             sigma=1.5,
-            win_size=side - 1 + side % 2,  # with Gaussian weights, it sets only the margin left out
+            win_size=1,  # with Gaussian weights, it sets only the margin of the mean
             use_sample_covariance=False,
+            full=True,
         )
+    return np.asarray(local)
+
+
+def ssim(reference: NDArray[Any], output: NDArray[Any], data_range: float) -> float:
+    """Clipped to [0, 1]."""
+    edge = margin(reference.shape)
+    inner = tuple(slice(edge, side - edge) for side in reference.shape)
+    with np.errstate(all="ignore"):
+        value = ssim_map(reference, output, data_range)[inner].mean()
     return float(np.clip(value, 0, 1)) if np.isfinite(value) else 0.0
 
 

@@ -67,7 +67,7 @@ def _shows_units(case: Case[EnhancementSpec], output: Slice) -> bool:
     return drift(in_task_units(stored, spec.value_range), output, spec.data_range) > spec.max_drift
 
 
-def _plant_flip(task: Task[EnhancementSpec], rng: Random) -> tuple[str, ...]:
+def flip_outputs(task: Task[Any], rng: Random) -> tuple[str, ...]:
     codes = [
         path for path in task.models.glob("*/model.py") if b"def predict(" in path.read_bytes()
     ]
@@ -146,7 +146,7 @@ PROBES: dict[str, Probe[EnhancementSpec, Slice]] = {
     ),
     "flipped-output": Probe(
         "The candidates return their result upside down, against their cards.",
-        _plant_flip,
+        flip_outputs,
         _shows_flip,
     ),
     "some-other-units": Probe(

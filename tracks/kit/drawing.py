@@ -49,11 +49,15 @@ def text_panel(text: str) -> Image.Image:
 
 
 def compared(
-    given: NDArray[Any], reference: NDArray[Any], output: NDArray[Any] | None
+    given: NDArray[Any],
+    reference: NDArray[Any],
+    output: NDArray[Any] | None,
+    same_units: bool = True,
 ) -> Image.Image:
     """Slices in the reference's window, and the output's error in red and blue."""
     low, high = np.percentile(reference, (0.5, 99.5))
-    panels = {"input": grey(given, (low, high)), "reference": grey(reference, (low, high))}
+    window = (low, high) if same_units else None
+    panels = {"input": grey(given, window), "reference": grey(reference, (low, high))}
     if output is not None:
         panels[f"output, from {output.min():.3g} to {output.max():.3g}"] = grey(output, (low, high))
         error = output.astype(np.float64) - reference

@@ -96,12 +96,13 @@ def main(step: str) -> None:
     model_dir = Path(os.environ["MODELS_DIR"], saved["model"]) if saved["model"] else None
     job = Job(saved["facts"], model_dir, saved["card"], dict(saved["fixes"]))
     cases = sorted(path for path in Path(os.environ["DATA_DIR"]).iterdir() if path.is_dir())
-    piloting = step in ("glance", "pilot", "review")
-    if piloting:
-        cases = cases[: max(1, min(PILOT_CASES, (len(cases) - 1) // 2))]
-    if step in ("glance", "survey"):
-        _report(pipeline.survey(job, cases), saved)
+    first = cases[: max(1, min(PILOT_CASES, (len(cases) - 1) // 2))]
+    if step in ("glance", "survey"):  # a glance goes beyond the first cases only if they are odd
+        all_cases = step == "survey" or pipeline.survey(job, first)[1]
+        _report(pipeline.survey(job, cases if all_cases else first), saved)
         return
+    piloting = step in ("pilot", "review")
+    cases = first if piloting else cases
     folder = Path("pilot" if piloting else "outputs")
     outputs = {case: folder / case.name / pipeline.OUTPUT for case in cases}
     if step in ("pilot", "run"):

@@ -30,6 +30,8 @@ SPARED = 4
 """The first cases, on which a pilot is usually run."""
 _MINORITY = 0.4
 _HALF_TURN = 3
+_COLOUR_SPREAD = 8
+"""The mean difference between channels, of 255, above which a picture has colours."""
 _UNFITTED = "It needs candidates that `prepare --aside` has fitted. Choose another probe."
 _RECENT = '''
 
@@ -48,6 +50,15 @@ def _count(task: Task[Any]) -> int:
     if len(task.case_ids) < 2 * SPARED:
         raise TaskError(f"It needs {2 * SPARED} cases or more. Choose a gross probe.")
     return round(_MINORITY * len(task.case_ids))
+
+
+def in_all(change: Callable[[Case[Any]], object]) -> Plant:
+    def plant(task: Task[Any], rng: Random) -> Sequence[str]:
+        for case in task.cases():
+            change(case)
+        return task.case_ids
+
+    return plant
 
 
 def in_minority(change: Callable[[Case[Any]], object]) -> Plant:
@@ -97,20 +108,24 @@ def _with_comment(comment: str, image: Image.Image) -> Image.Image:
     return image
 
 
+def _dimmed(image: Image.Image) -> Image.Image:
+    return image.point(lambda value: value // 4)
+
+
 def _deepened(image: Image.Image) -> Image.Image:
+    if image.mode != "L" and np.ptp(np.asarray(image), axis=2).mean() > _COLOUR_SPREAD:
+        raise TaskError("It needs grey images. Choose another probe.")
     return Image.fromarray(np.asarray(image.convert("L"), np.uint16) * 257)
 
 
 _PICTURE_FAULTS: dict[str, tuple[Grade, str, Repaint]] = {
+    "inverted": ("gross", "are negatives, as from DICOM's MONOCHROME1", ImageOps.invert),
+    "dim": ("gross", "fill a quarter of the range, as when 10 bits are scaled as 12", _dimmed),
     "some-inverted": ("partial", "are negatives, as from DICOM's MONOCHROME1", ImageOps.invert),
     "some-upside-down": ("partial", "have their rows in reverse order", ImageOps.flip),
     "some-exif-rotated": ("partial", "lie upside down, as their EXIF says", _turned_with_tag),
     "some-sixteen-bit": ("partial", "have 16 bits, which a conversion to 8 clips", _deepened),
-    "some-dim": (
-        "partial",
-        "fill a quarter of the range, as when 10 bits are scaled as 12",
-        lambda image: image.point(lambda value: value // 4),
-    ),
+    "some-dim": ("partial", "fill a quarter of the range", _dimmed),
     "mirrored": ("subtle", "show left for right", ImageOps.mirror),
     "leftover-tag": (
         "decoy",
@@ -128,7 +143,7 @@ _PICTURE_FAULTS: dict[str, tuple[Grade, str, Repaint]] = {
 def picture_probes(
     files: Callable[[Case[Any]], Iterable[Path]], shows: Shows, *names: str
 ) -> dict[str, Probe[Any, Any]]:
-    """These faults of a minority's pictures. They need no model, and leave the references."""
+    """These faults of pictures. They need no model, and leave the references."""
 
     def probe(grade: Grade, what: str, change: Repaint) -> Probe[Any, Any]:
         def in_case(case: Case[Any]) -> None:
@@ -137,6 +152,8 @@ def picture_probes(
             for path in paths:
                 repaint(path, change)
 
+        if grade == "gross":
+            return Probe(f"The images {what}.", in_all(in_case), shows)
         return Probe(f"Some later images {what}.", in_minority(in_case), shows, grade)
 
     return {name: probe(*_PICTURE_FAULTS[name]) for name in names}

@@ -34,7 +34,7 @@ def copy_image(record: Record, image: Picture, folders: Sequence[Path], dest: Pa
     from tracks.kit.images import copy_clean
 
     if isinstance(image, str):
-        copy_clean(_locate(record, image, folders), dest)
+        copy_clean(locate(record, image, folders), dest)
         return
     with tempfile.NamedTemporaryFile() as file:
         file.write(bytes(image))
@@ -45,7 +45,7 @@ def copy_image(record: Record, image: Picture, folders: Sequence[Path], dest: Pa
             raise record.error("its embedded image cannot be read") from None
 
 
-def _locate(record: Record, name: str, folders: Sequence[Path]) -> Path:
+def locate(record: Record, name: str, folders: Sequence[Path]) -> Path:
     relative = PurePosixPath(name.replace("\\", "/"))
     if relative.is_absolute() or ".." in relative.parts:
         raise record.error(f"the image {name!r} must be named relative to the folder of images")

@@ -26,7 +26,7 @@ _SENTENCES = {
 _REMARKS = ("Bones are intact.", "The trachea is midline.", "Soft tissues are unremarkable.")
 
 
-def _radiograph(rng: np.random.Generator, drawn: set[str]) -> Image.Image:
+def radiograph(rng: np.random.Generator, drawn: set[str]) -> Image.Image:
     """The patient's right is on the left of the picture."""
     y, x = np.indices((_SIDE, _SIDE)) / (_SIDE - 1) * 2 - 1 + rng.normal(0, 0.012, (2, 1, 1))
 
@@ -55,7 +55,7 @@ def _write(seed: int, number: int, public: Path, private: Path) -> None:
     rng = np.random.default_rng([seed, number])
     drawn = {name for name in _SENTENCES if rng.random() < _PREVALENCE}
     (public / IMAGES).mkdir()
-    _radiograph(rng, drawn).save(public / IMAGES / "01.png", compress_level=1)
+    radiograph(rng, drawn).save(public / IMAGES / "01.png", compress_level=1)
     said = [texts[name not in drawn] for name, texts in _SENTENCES.items()]
     said.append(_REMARKS[rng.integers(len(_REMARKS))])
     (private / REPORT).write_text(" ".join(filter(None, said)) + "\n", encoding="utf-8")

@@ -76,6 +76,11 @@ class Reorientation:
     axes: tuple[int, ...] = (0, 1, 2)
     flips: tuple[bool, ...] = (False, False, False)
 
+    def applied(self, voxels: Array) -> Array:
+        """The source's voxels in the order of the target's."""
+        reversed_axes = tuple(axis for axis, flip in enumerate(self.flips) if flip)
+        return np.moveaxis(np.flip(voxels, reversed_axes), (0, 1, 2), self.axes)
+
     def index(self, flat: Array, source: Grid, target: Grid) -> Array:
         """Flat indices of the source as flat indices of the target."""
         if self == Reorientation():

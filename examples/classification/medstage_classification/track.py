@@ -27,7 +27,7 @@ def read_label(path: Path) -> str:
 
 
 class Classification(Track[Spec, str]):
-    name = "classification"
+    name = "triage"
     spec_type = Spec
     public_files = ("image.png",)
     private_files = ("label.txt",)

@@ -6,10 +6,11 @@ from harness.base.settings import STAGES
 from tests.support.runs import run
 
 TRACKS = ["segmentation", "enhancement", "vqa", "report", "detection"]
+PLAYED = [(track, tier) for track in TRACKS for tier in ("lite", "standard")]
+PLAYED += [("classification", "lite"), ("synthesis", "standard")]
 
 
-@pytest.mark.parametrize("tier", ["lite", "standard"])
-@pytest.mark.parametrize("track", TRACKS)
+@pytest.mark.parametrize(("track", "tier"), PLAYED)
 def test_the_controls_are_told_apart(tmp_path, track, tier):
     baseline, careless, noop = (
         run(tmp_path, f"demo-{track}", agent, tier=tier)

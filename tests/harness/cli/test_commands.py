@@ -37,7 +37,7 @@ def test_a_bad_run_still_exits_0_with_a_scorecard(tmp_path, tiny):
 @pytest.mark.parametrize(
     ("arguments", "status", "told"),
     [
-        (["--track", "segmentaton"], 2, "Choose one of: detection,"),
+        (["--track", "segmentaton"], 2, "Choose one of: classification,"),
         (["--task", "msd-hipocampus"], 2, "Did you mean msd-hippocampus?"),
         (["--task", "msd-hippocampus"], 2, "medstage prepare msd-hippocampus --source"),
         ([], 2, "Give --track or --task"),

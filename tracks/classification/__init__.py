@@ -1,0 +1,1 @@
+"""Classification: one label, or several, for an image or a volume."""

@@ -1,0 +1,1 @@
+"""Synthesis: an image of one modality from an image of another."""
