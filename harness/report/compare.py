@@ -61,10 +61,13 @@ class Comparison:
 def decide(family: Mapping[str, Difference | None]) -> dict[str, Finding]:
     """A verdict on each difference that could be taken, with Holm's correction over them all."""
     gaps = {name: gap for name, gap in family.items() if gap}
+    these = decide({name: gap.these_tasks for name, gap in gaps.items()}) if gaps else {}
     adjusted = holm({name: gap.p for name, gap in gaps.items() if gap.p is not None})
     return {
         name: Finding(
-            **vars(gap), p_holm=adjusted.get(name), verdict=_verdict(gap, adjusted.get(name))
+            **vars(gap) | {"these_tasks": these.get(name)},
+            p_holm=adjusted.get(name),
+            verdict=_verdict(gap, adjusted.get(name)),
         )
         for name, gap in gaps.items()
     }
