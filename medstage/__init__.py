@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from harness.learning.trl import TrlEnvironment
     from harness.models.reply import Reply
     from harness.records.result import Result
-    from medstage._api import episode, load_runs, run, score
+    from medstage._api import episode, load_runs, load_table, run, score
     from sandboxes.base import CommandResult, Image, Sandbox, SandboxError, SandboxSpec
     from sandboxes.served import ProcessSandbox
     from tracks.core.base import Briefing, CaseScore, Probe, SelfCheck, TaskScore, Track
@@ -36,7 +36,7 @@ __all__ = [
     "Method", "Outcome", "Probe", "ProcessSandbox", "PublicCase", "Reply", "Request", "Result",
     "Run", "Sample", "Sandbox", "SandboxError", "SandboxSpec", "SelfCheck", "Step", "Task",
     "TaskError", "TaskScore", "TaskSpec", "Tool", "Track", "Transition", "TrlEnvironment",
-    "UserError", "episode", "load_runs", "run", "score", "write_candidate",
+    "UserError", "episode", "load_runs", "load_table", "run", "score", "write_candidate",
 ]  # fmt: skip
 
 _HOMES = {
@@ -53,7 +53,7 @@ _HOMES = {
     "sandboxes.served": ("ProcessSandbox",),
     "harness.base.settings": ("AgentSettings",),
     "harness.episode.tools": ("Outcome",),
-    "medstage._api": ("episode", "load_runs", "run", "score"),
+    "medstage._api": ("episode", "load_runs", "load_table", "run", "score"),
     "sandboxes.base": ("CommandResult", "Image", "Sandbox", "SandboxError", "SandboxSpec"),
     "tracks.core.base": ("Briefing", "CaseScore", "Probe", "SelfCheck", "TaskScore", "Track"),
     "tracks.core.cards": ("write_candidate",),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from harness.agents.base import Agent
 from harness.agents.registry import register
@@ -23,6 +23,9 @@ from harness.runs.runner import carry_out
 from harness.scoring import score_outputs
 from tracks.catalog.finding import find_task
 from tracks.core.base import TaskScore
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _Path = str | PathLike[str]
 
@@ -77,6 +80,19 @@ def episode(
 def score(task: _Path, outputs: _Path, *, trust_code: str | Iterable[str] = ()) -> TaskScore:
     """The task score of a submission: a folder that holds one folder per case."""
     return score_outputs(find_task(fspath(task)), Path(outputs), tuple(as_several(trust_code)))
+
+
+def load_table(
+    runs: _Path | Iterable[_Path] = "runs", per: Literal["run", "action", "case"] = "run"
+) -> DataFrame:
+    """The finished runs at or below `runs`, with a row per run, action or case.
+
+    Scores lie from 0 to 1, and what is unknown is missing. Forks, probes and runs without a score
+    are among them: filter by `parent`, `probe` and `status` before you take a mean.
+    """
+    from harness.report.table import table
+
+    return table([Path(runs)] if isinstance(runs, str | PathLike) else list(map(Path, runs)), per)
 
 
 def load_runs(runs: _Path = "runs") -> list[Result]:

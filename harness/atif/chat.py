@@ -18,8 +18,7 @@ from harness.base.errors import UserError
 from harness.records.conversations import Json
 from harness.records.record import SHOWN
 from harness.records.result import Result
-from harness.report.folder import MAX_PICTURE_BYTES, inside
-from harness.report.loading import read_record, read_result
+from harness.report.folder import MAX_PICTURE_BYTES, inside, read_record, read_result
 
 CHAT_FILE, SOURCES_FILE, IMAGES = "chat.jsonl", "chat.sources.jsonl", "images"
 _OF_THE_SOURCE = {"task", "tier", "name", "model", "scores", "scripted", "synthetic"}

@@ -14,7 +14,7 @@ from harness.records.events import BaseEvent, Event, Message, ModelReply
 from harness.records.record import RunRecord
 from harness.records.result import Result
 from harness.report import timeline
-from harness.report.loading import read_record, read_result
+from harness.report.folder import read_record, read_result
 from harness.report.timeline import Action, Turn
 
 VERSION = "ATIF-v1.8"

@@ -95,7 +95,11 @@ class AgentSettings(ModelSettings):
 
     @property
     def label(self) -> str:
-        return self.name or (f"{self.design} ({self.model})" if self.model else self.design)
+        return self.name or self.default_name(self.design, self.model)
+
+    @staticmethod
+    def default_name(design: str, model: str | None) -> str:
+        return f"{design} ({model})" if model else design
 
     def for_role(self, role: str) -> ModelSettings:
         """A role with a model of its own inherits nothing that describes the agent's model."""

@@ -72,7 +72,7 @@ def _each(
 ) -> list[dict[str, str]]:
     """Write the runs that reach the floors. Returns those that could not be written, and why."""
     from harness.base.errors import UserError
-    from harness.report.loading import read_result
+    from harness.report.folder import read_result
 
     skipped = []
     for run in runs:

@@ -12,24 +12,29 @@ if TYPE_CHECKING:
 
     from harness.report.compare import Comparison
     from harness.report.loading import Filter, Spoiled, Unscored
+    from harness.report.statistics import Intervals
     from harness.report.summary import PoolSummary
 
 Runs = Annotated[Path, Argument(help="A folder of runs, searched at any depth.")]
-Tasks = Annotated[list[str] | None, Option(help="Only this task. Repeat it for several.")]
-Tracks = Annotated[list[str] | None, Option(help="Only this track. Repeat it for several.")]
+Tasks = Annotated[list[str] | None, Option(metavar="ID", help="Only this task. Repeat for more.")]
+Tracks = Annotated[list[str] | None, Option(metavar="NAME", help="Only this track, likewise.")]
 Tiers = Annotated[list[str] | None, Option(metavar="lite|standard", help="Only this tier.")]
+Kind = Annotated[
+    str, Option(metavar="these|any", help="Intervals for these tasks, or for any like them.")
+]
 _SKIPS_SHOWN = 10
 
 
 def report(
-    runs: Runs,
-    folder: Annotated[Path, Option("--out", help="Where the report goes.")] = Path("report"),
+    runs: Annotated[list[Path], Argument(help="Folders of runs, or reports made with --share.")],
+    folder: Annotated[Path, Option("--out", metavar="DIR", help="Where it goes.")] = Path("report"),
     task: Tasks = None,
     track: Tracks = None,
     tier: Tiers = None,
     weighting: Annotated[
         str, Option(metavar="tasks|runs", help="What weighs the same in a mean.")
     ] = "tasks",
+    intervals: Kind = "these",
     run_pages: Annotated[
         str, Option(metavar="all|examples", help="The runs that get a page.")
     ] = "all",
@@ -49,6 +54,7 @@ def report(
         folder,
         wanted=_filter(task, track, tier),
         weighting="runs" if by_runs else "tasks",
+        intervals=_kind(intervals),
         share=share,
         run_pages="all" if every else "examples",
     )
@@ -56,7 +62,10 @@ def report(
         print(as_json(summary), end="")
     else:
         for pool in summary.pools:
-            (_print_questions if pool.basis.direct else _print_pool)(pool)
+            if pool.basis.direct:
+                _print_questions(pool)
+            else:
+                _print_pool(pool, summary.intervals)
         for search in summary.forks:
             _print(f"Forks of {search.parent} by {search.agent}: {search.verdict}")
     _say_unscored(summary.unscored, summary.spoiled)
@@ -72,6 +81,7 @@ def compare(
     task: Tasks = None,
     track: Tracks = None,
     tier: Tiers = None,
+    intervals: Kind = "these",
     json: Json = False,
 ) -> None:
     """Tell whether two agents differ, in each stage and error code."""
@@ -79,6 +89,7 @@ def compare(
     from harness.report.loading import load_runs
     from harness.report.summary import REPORT_FORMAT, as_json
 
+    on = _kind(intervals)
     loaded = load_runs(runs, _filter(task, track, tier))
     _say_unscored(loaded.unscored, loaded.spoiled())
     comparisons = compared(loaded.rows, a, b)
@@ -87,13 +98,17 @@ def compare(
         print(as_json({"format": REPORT_FORMAT, **found}), end="")
         return
     for comparison in comparisons:
-        _print_comparison(comparison)
+        _print_comparison(comparison, on)
 
 
 def _chosen(value: str, flag: str, *choices: str) -> str:
     if (word := value.strip().lower()) not in choices:
         raise BadParameter(f"{value!r} is not {' or '.join(choices)}.", param_hint=flag)
     return word
+
+
+def _kind(value: str) -> "Intervals":
+    return "any" if _chosen(value, "--intervals", "these", "any") == "any" else "these"
 
 
 def _filter(tasks: list[str] | None, tracks: list[str] | None, tiers: list[str] | None) -> "Filter":
@@ -127,7 +142,7 @@ def _table(first: str) -> "Table":
     return Table(first, box=box.SIMPLE_HEAD, padding=0, show_edge=False)
 
 
-def _print_pool(pool: "PoolSummary") -> None:
+def _print_pool(pool: "PoolSummary", on: "Intervals") -> None:
     from harness.report import wording
     from harness.report.measures import SCORES, UNKNOWN, bounds, shown
 
@@ -139,12 +154,14 @@ def _print_pool(pool: "PoolSummary") -> None:
     for entry in board.agents:
         overall, *others = (shown(entry.mean(name)) for name in SCORES)
         name = printable(wording.labelled(entry.agent, entry.flags))
-        interval = bounds(entry.measures["overall"])
+        found = entry.measures["overall"]
+        interval = bounds(found and found.on(on))
         table.add_row(str(entry.rank or UNKNOWN), name, str(entry.runs), overall, interval, *others)
-    _print(pool.label, "bold")
+    _print(pool.basis.title, "bold")
     if board.agents:
+        _print(wording.answer(board, on))
         out().print(table)
-    _print(wording.scope_note(board), "dim")
+    _print(wording.scope_note(board, on), "dim")
     for agent in pool.agents:
         _print(f"{wording.labelled(agent.agent, agent.flags)}: {wording.main_failure(agent)}")
     for note in pool.cautions:
@@ -168,7 +185,8 @@ def _print_questions(pool: "PoolSummary") -> None:
                 *(shown(entry.mean("overall")), bounds(entry.measures["overall"])),
                 *(shown(entry.full_cost, COST_PER_QUESTION), "yes" * entry.pareto),
             )
-        _print(f"{pool.label}: {board.task or 'all shared tasks'}", "bold")
+        _print(f"{pool.basis.title}: {board.task or 'all shared tasks'}", "bold")
+        _print(wording.answer(board))
         out().print(table)
         _print(wording.scope_note(board), "dim")
     for note in pool.cautions:
@@ -176,20 +194,25 @@ def _print_questions(pool: "PoolSummary") -> None:
     out().print()
 
 
-def _print_comparison(comparison: "Comparison") -> None:
+def _print_comparison(comparison: "Comparison", on: "Intervals") -> None:
     from harness.report import wording
     from harness.report.measures import TITLES, UNKNOWN, counted, shown, signed, signed_bounds
 
-    _print(comparison.label, "bold")
+    _print(comparison.basis.title, "bold")
     for letter, side in (("A", comparison.a), ("B", comparison.b)):
-        apart = f", and {side.left_out:,} left out on cells not shared" if side.left_out else ""
+        apart = (
+            f", and {side.left_out:,} left out, of tasks that the other lacks"
+            if side.left_out
+            else ""
+        )
         name = wording.labelled(side.agent, side.flags)
         _print(f"{letter}: {name}, {counted(side.runs, 'run')}{apart}")
     table = _table("")
     for title in ("A", "B", "B − A", "95% interval", "Holm p"):
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("B is")
-    for measure, found in comparison.differences.items():
+    for measure, both in comparison.differences.items():
+        found = both.on(on)
         p = found.p_holm
         table.add_row(
             TITLES[measure],
@@ -200,7 +223,7 @@ def _print_comparison(comparison: "Comparison") -> None:
             style="bold" if found.decided else None,
         )
     out().print(table)
-    _print(wording.comparison_note(comparison))
+    _print(wording.comparison_note(comparison, on))
     for note in comparison.cautions:
         _print(note, "yellow")
     out().print()

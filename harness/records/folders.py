@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -16,17 +18,24 @@ from harness.records.result import Result
 
 def find_runs(root: Path) -> list[Path]:
     """Every run folder at or below `root`, sorted. Hidden folders are not searched."""
+    return list(map(Path, walk_runs(root)))
+
+
+def walk_runs(root: Path) -> Iterator[str]:
+    """The same as text, which is several times as quick for many runs."""
     if not root.is_dir():
         raise UserError(
             f"{root} is not a folder. Give a run folder, or the folder that holds runs."
         )
-    found = []
-    for folder, subfolders, files in os.walk(root):
-        if RUN_FILE in files or RESULT_FILE in files:
-            found.append(Path(folder))
-            subfolders.clear()
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-    return sorted(found)
+    waiting = [os.fspath(root)]
+    while waiting:
+        folder = waiting.pop()
+        if os.path.lexists(f"{folder}/{RESULT_FILE}") or os.path.lexists(f"{folder}/{RUN_FILE}"):
+            yield folder
+            continue
+        with suppress(OSError), os.scandir(folder) as entries:
+            inner = (e for e in entries if e.name[0] != "." and e.is_dir(follow_symlinks=False))
+            waiting += sorted((entry.path for entry in inner), reverse=True)
 
 
 def load_record(run_dir: Path) -> RunRecord:

@@ -135,6 +135,8 @@ class RunRecord(Versioned):
     cell: str | None = None
     """The id of its cell, in a batch."""
     parent: Parent | None = None
+    shared: bool = False
+    """Written by `report --share`: the folder holds no trace, text or image."""
     settings: dict[str, Any] = {}
     versions: dict[str, str] = {}
     warnings: tuple[str, ...] = ()

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Literal
+from itertools import permutations
+from typing import Any, Literal
 
 from harness.base.errors import UserError
 from harness.report.measures import AMOUNTS, COMPARED
 from harness.report.pools import Basis, cautions, flags, grouped, split
-from harness.report.rows import Row, answer_sample, sample
+from harness.report.question_statistics import question_difference
+from harness.report.rows import Arm, Row, answer_sample, sample
 from harness.report.statistics import (
     ALPHA,
+    Cell,
     Difference,
     difference,
     estimate,
     holm,
-    question_difference,
 )
 
 Verdict = Literal["higher", "lower", "about the same", "too few runs to tell", "not tested"]
@@ -58,24 +60,73 @@ class Comparison:
     """Over how many it is paired, in a pool of questions."""
 
 
+@dataclass(frozen=True)
+class Pair:
+    """`agent` less `base`. Each table has a correction of its own."""
+
+    base: str
+    agent: str
+    tasks: int
+    questions: int
+    by_measure: dict[str, Finding]
+    by_task: dict[str, Finding]
+    by_error: dict[str, Finding]
+    """The share of runs with each kind of error, the largest difference first."""
+
+
 def decide(family: Mapping[str, Difference | None]) -> dict[str, Finding]:
     """A verdict on each difference that could be taken, with Holm's correction over them all."""
     gaps = {name: gap for name, gap in family.items() if gap}
     these = decide({name: gap.these_tasks for name, gap in gaps.items()}) if gaps else {}
     adjusted = holm({name: gap.p for name, gap in gaps.items() if gap.p is not None})
-    return {
-        name: Finding(
-            **vars(gap) | {"these_tasks": these.get(name)},
-            p_holm=adjusted.get(name),
-            verdict=_verdict(gap, adjusted.get(name)),
-        )
-        for name, gap in gaps.items()
-    }
+    found = {}
+    for name, gap in gaps.items():
+        p = adjusted.get(name)
+        judged: dict[str, Any] = {"p_holm": p, "verdict": _verdict(gap, p)}
+        found[name] = Finding(**vars(gap) | judged | {"these_tasks": these.get(name)})
+    return found
 
 
 def findings(a: Sequence[Row], b: Sequence[Row], measures: Sequence[str]) -> dict[str, Finding]:
     """`b` less `a`, by measure."""
     return decide({name: difference(sample(a, name), sample(b, name)) for name in measures})
+
+
+def gap_between(a: Arm, b: Arm, measure: str, cells: Collection[Cell]) -> Difference | None:
+    """`b` less `a`, on cells that both have."""
+    if _questions(a, cells):
+        return question_difference(answer_sample(a.rows(cells)), answer_sample(b.rows(cells)))
+    return difference(a.sample(measure, cells), b.sample(measure, cells))
+
+
+def _questions(arm: Arm, cells: Collection[Cell]) -> int:
+    return sum(len(arm.cells[cell][0].answers) for cell in cells)
+
+
+def _by_measure(a: Arm, b: Arm, cells: Collection[Cell]) -> dict[str, Finding]:
+    measures = ("task",) if _questions(a, cells) else COMPARED
+    return decide({name: gap_between(a, b, name, cells) for name in measures})
+
+
+def pairs(arms: Mapping[str, Arm]) -> dict[str, list[Pair]]:
+    """For each agent, every other that shares a task and tier with it."""
+    found: dict[str, list[Pair]] = {}
+    for (base, a), (agent, b) in permutations(arms.items(), 2):
+        if cells := a.cells.keys() & b.cells.keys():
+            tasks = grouped(sorted(cells), lambda cell: cell[0])
+            kinds = sorted({kind for arm in (a, b) for cell in cells for kind in arm.errors[cell]})
+            asked = _questions(a, cells)
+            errors = decide({kind: gap_between(a, b, kind, cells) for kind in kinds if not asked})
+            by_task = decide({t: gap_between(a, b, "overall", own) for t, own in tasks.items()})
+            by_error = dict(sorted(errors.items(), key=lambda item: -abs(item[1].mean)))
+            pair = Pair(base, agent, len(tasks), asked, _by_measure(a, b, cells), by_task, by_error)
+            found.setdefault(base, []).append(pair)
+    return found
+
+
+def headlines(found: Sequence[Pair]) -> dict[str, Finding]:
+    """Overall, or the accuracy, by agent; corrected over the agents and not over the measures."""
+    return decide({p.agent: p.by_measure.get("task" if p.questions else "overall") for p in found})
 
 
 def compare(rows: Sequence[Row], a: str, b: str) -> list[Comparison]:
@@ -105,7 +156,8 @@ def compare(rows: Sequence[Row], a: str, b: str) -> list[Comparison]:
                 tasks=len({task for task, _ in cells}),
                 shared_cells=len(cells),
                 cautions=cautions(used[a] + used[b]),
-                differences=_scores(used[a], used[b]) | _amounts(used[a], used[b]),
+                differences=_by_measure(pool.arms[a], pool.arms[b], cells)
+                | _amounts(used[a], used[b]),
                 questions=sum({row.task: len(row.answers) for row in used[a]}.values()),
             )
         )
@@ -116,12 +168,6 @@ def compare(rows: Sequence[Row], a: str, b: str) -> list[Comparison]:
             "Run both on the same tasks, without a probe or --start-at."
         )
     return comparisons
-
-
-def _scores(a: Sequence[Row], b: Sequence[Row]) -> dict[str, Finding]:
-    if a[0].answers:
-        return decide({"task": question_difference(answer_sample(a), answer_sample(b))})
-    return findings(a, b, COMPARED)
 
 
 def _amounts(a: Sequence[Row], b: Sequence[Row]) -> dict[str, Finding]:

@@ -25,6 +25,7 @@ from harness.report.measures import (
 )
 from harness.report.pools import Pool
 from harness.report.questions import Crossing
+from harness.report.statistics import Intervals
 from harness.report.summary import PoolSummary, Summary
 
 Line = Sequence[object]
@@ -49,18 +50,18 @@ def _leaderboard(summary: Summary) -> Iterator[Line]:
     yield [
         *("pool", "track", "task_id", "tier", "rank", "agent", "flags", "runs", "tasks"),
         *(name if end == "mean" else f"{name}_{end}" for name in MEASURES for end in ends),
+        *(f"{name}_{end}_these_tasks" for name in MEASURES for end in ends[1:]),
     ]
     for pool in summary.pools:
         for board in pool.boards:
             for entry in board.agents:
+                found = [entry.measures[name] for name in MEASURES]
+                these = [one and one.on("these") for one in found]
                 yield [
                     *(pool.label, board.track, board.task, board.tier, entry.rank, entry.agent),
                     *(" ".join(entry.flags), entry.runs, entry.tasks),
-                    *(
-                        getattr(entry.measures[name], end, None)
-                        for name in MEASURES
-                        for end in ends
-                    ),
+                    *(getattr(one, end, None) for one in found for end in ends),
+                    *(getattr(one, end, None) for one in these for end in ends[1:]),
                 ]
 
 
@@ -95,7 +96,7 @@ def markdown(summary: Summary) -> str:
     notes = [about, wording.weighting_note(summary.weighting), _text(wording.filter_note(summary))]
     blocks = ["# medstage report", " ".join(filter(None, notes))]
     for pool in summary.pools:
-        blocks += _pool(pool)
+        blocks += _pool(pool, summary.intervals)
     if summary.unscored:
         blocks += [
             "## Not scored",
@@ -114,23 +115,24 @@ def markdown(summary: Summary) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _pool(pool: PoolSummary) -> Iterator[str]:
+def _pool(pool: PoolSummary, on: Intervals) -> Iterator[str]:
     board = pool.boards[0]
-    yield f"## {_text(pool.label)}"
+    yield f"## {_text(pool.basis.title)}"
     yield "\n".join(f"> - {_text(note)}" for note in pool.cautions)
     if pool.basis.direct:
         for board, crossing in zip(pool.shown, pool.crossings, strict=True):
             yield from _questions(board, crossing)
         return
-    yield wording.scope_note(board)
+    yield _text(wording.answer(board, on))
+    yield wording.scope_note(board, on)
     yield _checking(pool)
     if not board.agents:
         return
-    yield _table(board, (*HEADLINE, *AMOUNTS))
-    yield _table(board, STAGE_SCORES)
+    yield _table(board, (*HEADLINE, *AMOUNTS), on)
+    yield _table(board, STAGE_SCORES, on)
     yield "Error codes, in per cent of runs. A run can have several."
-    yield _table(board, CODES)
-    yield "### The failure modes that go with the most lost score"
+    yield _table(board, CODES, on)
+    yield "### The costliest failures"
     for agent in pool.agents:
         lines = [f"- **{_text(wording.labelled(agent.agent, agent.flags))}**"]
         lines += [
@@ -156,6 +158,7 @@ def _questions(board: Board, crossing: Crossing) -> Iterator[str]:
         return f"{shown(entry.mean('overall'))} ({bounds(entry.measures['overall'])})"
 
     yield f"### {_text(board.task or 'All shared tasks')}"
+    yield _text(wording.answer(board))
     yield wording.scope_note(board)
     if len(crossing.methods) > 1:
         cells = {entry.agent: accuracy(entry) for entry in board.agents}
@@ -180,7 +183,7 @@ def _lines(headings: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _table(board: Board, measures: Sequence[str]) -> str:
+def _table(board: Board, measures: Sequence[str], on: Intervals) -> str:
     lines = [
         ["Rank", "Agent", "n", *(TITLES[name] for name in measures)],
         ["--:", "---", "---", *("--:" for _ in measures)],
@@ -189,10 +192,8 @@ def _table(board: Board, measures: Sequence[str]) -> str:
         name = _text(wording.labelled(entry.agent, entry.flags))
         line = [str(entry.rank or UNKNOWN), name, wording.sample_size(entry)]
         for measure in measures:
-            mean, interval = (
-                shown(entry.mean(measure), measure),
-                bounds(entry.measures[measure], measure),
-            )
+            mean, found = shown(entry.mean(measure), measure), entry.measures[measure]
+            interval = bounds(found and found.on(on), measure)
             line.append(_text(f"{mean} ({interval})" if interval else mean))
         lines.append(line)
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,301 +1,194 @@
-"""Figures as SVG, and as PDF at the width of one column of a two-column paper."""
+"""The report's figures. Each caption says which runs it shows, and how its intervals were made."""
 
 from __future__ import annotations
 
-import io
-import textwrap
-import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
 
 from harness.report import wording
-from harness.report.checking import NO_PROBE, GradeSummary
+from harness.report.checking import NO_PROBE
+from harness.report.compare import Finding, Pair
 from harness.report.leaderboard import Board, Entry
-from harness.report.measures import CODES, STAGE_SCORES, TITLES, UNKNOWN, counted, shown
+from harness.report.measures import CODES, STAGE_SCORES, TITLES, UNKNOWN, counted, shown, signed
 from harness.report.profiles import Profile
+from harness.report.sheet import BLUE, COLUMN, INK, MUTED, RUST, Scale, Sheet, tint, wrapped
+from harness.report.statistics import Difference, Estimate, Intervals
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-COLUMN_INCHES = 3.3
-INK, MUTED, FAINT, BLUE, RUST = "#1f2933", "#5f6b76", "#d5dade", "#1f5f8b", "#b4482b"
-_LINE_INCHES = 0.105
-_STYLE: dict[Any, Any] = {
-    "font.family": "DejaVu Sans",
-    "font.size": 6.5,
-    "text.color": INK,
-    "text.parse_math": False,  # a `$` in an agent's name is a dollar sign
-    "axes.edgecolor": MUTED,
-    "axes.labelcolor": INK,
-    "axes.linewidth": 0.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "xtick.color": MUTED,
-    "xtick.major.width": 0.5,
-    "ytick.color": MUTED,
-    "ytick.major.width": 0.5,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "svg.hashsalt": "medstage",
-}
+# Okabe and Ito's, which people with any colour vision tell apart, and then four more.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e6ab00", "#56b4e9"),
+    *("#1f2933", "#7561b0", "#8c564b", "#9aa5ae"),
+)
+_LABELS, _RIGHT = 80.0, COLUMN - 8
+"""Where the labels of a figure's rows end, and where its plot does."""
+_LINE = 7.5
 
 
-def figures(board: Board, caption: str) -> dict[str, dict[str, bytes]]:
-    """By name and suffix. `caption` says of which runs they are."""
-    drawings: dict[str, Callable[[Board, str], Figure]] = {}
-    if board.agents:
-        drawings["stages"] = _stages
-    if board.ranked:
-        drawings["overall"] = _overall
-    if any(entry.full_cost for entry in _priced(board)):
-        drawings["cost"] = _cost
-    return {name: rendered(partial(draw, board, caption)) for name, draw in drawings.items()}
+def _named_rows(sheet: Sheet, entries: Sequence[Entry], top: float) -> tuple[list[float], float]:
+    """Writes each agent's name. Returns the middle of each row, and the rows' height."""
+    names = []
+    for entry in entries:
+        marks = [flag.replace("_", " ") for flag in entry.flags if flag != "restricted"]
+        size = f"n = {entry.runs:,}" + ("" if entry.rank else ", not ranked")
+        about = ", ".join([size, *marks])
+        names.append(wrapped(entry.agent, _LABELS - 6, 6, 4) + wrapped(about, _LABELS - 6, 6))
+    height = _LINE * max(map(len, names)) + 5
+    middles = [top + height * (place + 0.5) for place in range(len(names))]
+    for name, y in zip(names, middles, strict=True):
+        sheet.lines((_LABELS - 5, y), name, anchor="end")
+    return middles, height
 
 
-def calibration_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[str, bytes]]:
-    from matplotlib import style
-
-    curves = {a.agent: a.calibration.bins for a in agents if a.calibration and a.calibration.bins}
-    if not curves:
-        return {}
-    note = "Each point is the mean of an agent's runs whose forecast lies in one fifth of the "
-    note += f"scale, and grows with their number. Below the diagonal it expected too much. {label}."
-    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        figure, axes = _canvas(2.2, note, (0.48, 0.1, 0.45 + _LINE_INCHES * len(curves)))
-        axes.plot([0, 100], [0, 100], color=FAINT, lw=0.8)
-        for (agent, bins), marker in zip(curves.items(), cycle("osD^v"), strict=False):
-            x, y = [100 * one.expected for one in bins], [100 * one.task for one in bins]
-            name = textwrap.shorten(_plain(agent), 60, placeholder="…")
-            (line,) = axes.plot(x, y, lw=0.8, marker=marker, ms=2.5, label=f" {name}")
-            sizes = [6 + 8 * one.runs**0.5 for one in bins]
-            axes.scatter(x, y, sizes, line.get_color(), marker=marker, alpha=0.7, clip_on=False)
-        axes.set(xlim=(0, 100), ylim=(0, 100), xlabel="Expected task score", ylabel="Task score")
-        axes.legend(loc="upper left", bbox_to_anchor=(-0.15, -0.16), frameon=False, fontsize=6)
-        return {"calibration": _files(figure)}
+def _ranged(sheet: Sheet, x: Scale, y: float, found: Estimate | Difference, colour: str) -> None:
+    """`x` is in the measure's own units."""
+    if found.low is not None and found.high is not None:
+        sheet.line([(x(found.low), y), (x(found.high), y)], tint(colour, 0.35), 2.5)
+    sheet.dot((x(found.mean), y), 1.8, colour)
 
 
-def probe_figure(agents: Sequence[Profile], label: str) -> dict[str, dict[str, bytes]]:
-    from matplotlib import style
-
-    probed = [agent for agent in agents if agent.checking]
-    if not probed:
-        return {}
-    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        return {"probes": _files(_probes(probed, label))}
+def _percent(x: Scale) -> Scale:
+    return Scale(100 * x.low, 100 * x.high, x.start, x.end)
 
 
-def _probes(agents: Sequence[Profile], label: str) -> Figure:
-    """A line for each agent's name, and under it one for each grade, across three panels."""
-    lines: list[Profile | GradeSummary] = []
-    for agent in agents:
-        lines += [agent, *agent.checking]
-    note = f"Passed: a fault caught, or a decoy left alone. Bars: 95% intervals. {label}."
-    figure, frame = _canvas(0.125 * len(lines), note, (0.55, 0.04, 0.38))
-    frame.axis("off")
-    panels = (
-        ("share", "Passed, %", 100, (0, 0, 0.44, 1)),
-        ("turns", "Turns", 1, (0.52, 0, 0.2, 1)),
-        ("cost_usd", "US dollars", 1, (0.8, 0, 0.2, 1)),
-    )
-    for measure, title, scale, place in panels:
-        axes = frame.inset_axes(place, ylim=(len(lines) - 0.4, -0.5), xlabel=title, yticks=[])
-        for y, one in enumerate(lines):
-            if isinstance(one, Profile) or not (found := getattr(one, measure)):
-                continue
-            colour = {"decoy": RUST, NO_PROBE: MUTED}.get(one.grade, BLUE)
-            if found.low is not None:
-                axes.hlines(y, scale * found.low, scale * found.high, colour, alpha=0.3, lw=2.5)
-            axes.plot(scale * found.mean, y, "o", color=colour, ms=3, clip_on=False)
-        axes.set_xlim(0, 100 if measure == "share" else axes.get_xlim()[1])
-        axes.spines["left"].set_visible(False)
-        axes.grid(axis="x", color=FAINT, lw=0.4)
-    frame.set(xlim=(0, 1), ylim=(len(lines) - 0.4, -0.5))
-    for y, one in enumerate(lines):
-        if isinstance(one, Profile):
-            name = textwrap.wrap(_plain(wording.labelled(one.agent, one.flags)), 55, max_lines=1)
-            ground = {"color": "white", "pad": 1}
-            frame.text(-0.19, y, "".join(name), va="center", weight="bold", bbox=ground, zorder=9)
-        else:
-            frame.text(-0.03, y, one.grade, ha="right", va="center", size=6)
-    return figure
+def overall(board: Board, caption: str, on: Intervals) -> Sheet:
+    sheet, x = Sheet(), Scale(0, 1, _LABELS, _RIGHT)
+    middles, height = _named_rows(sheet, board.ranked, 2)
+    sheet.across(_percent(x), 2, middles[-1] + height / 2, "Overall")
+    for entry, y in zip(board.ranked, middles, strict=True):
+        found = entry.measures["overall"]
+        assert found
+        _ranged(sheet, x, y + 2, found.on(on), BLUE)
+        sheet.text((x(found.mean), y - 4), shown(found.mean), 5.5, INK, "middle")
+    method = wording.interval_note(on, board.one_task)
+    sheet.paragraph(f"{caption} n is the number of scored runs. {method}")
+    return sheet
 
 
-def rendered(draw: Callable[[], Figure]) -> dict[str, bytes]:
-    """By suffix."""
-    from matplotlib import style
-
-    # A name may hold a glyph that the font lacks.
-    with style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
-        return _files(draw())
-
-
-def _priced(board: Board) -> list[Entry]:
-    return [entry for entry in board.ranked if entry.full_cost is not None]
-
-
-def _files(figure: Figure) -> dict[str, bytes]:
-    files = {}
-    for kind, undated in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
-        content = io.BytesIO()
-        figure.savefig(content, format=kind, metadata=undated)
-        files[f".{kind}"] = content.getvalue()
-    return files
-
-
-def _canvas(height: float, note: str, margins: tuple[float, float, float]) -> tuple[Figure, Axes]:
-    """Axes `height` inches tall above `note`, with left, top and bottom margins in inches."""
-    from matplotlib.figure import Figure
-
-    lines = textwrap.wrap(_plain(note), 80)
-    left, top, bottom = margins
-    bottom += 0.095 * len(lines) + 0.04
-    total = top + height + bottom
-    figure = Figure(figsize=(COLUMN_INCHES, total))
-    figure.text(0.01, 0.03 / total, "\n".join(lines), size=5.3, color=MUTED, va="bottom")
-    width = 1 - (left + 0.12) / COLUMN_INCHES
-    return figure, figure.add_axes((left / COLUMN_INCHES, bottom / total, width, height / total))
-
-
-def _plain(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def _name(entry: Entry, width: int = 20) -> list[str]:
-    lines = textwrap.wrap(_plain(entry.agent), width, max_lines=3, placeholder="…") or [""]
-    marks = [flag.replace("_", " ") for flag in entry.flags if flag != "restricted"]
-    size = f"n = {entry.runs:,}" + ("" if entry.rank else ", own cells")
-    return lines + textwrap.wrap(", ".join([size, *marks]), width + 4)
-
-
-def _rows(entries: Sequence[Entry], note: str, top: float, bottom: float) -> tuple[Figure, Axes]:
-    """One labelled row per agent, the first at y = 0 on top."""
-    names = [_name(entry) for entry in entries]
-    row = _LINE_INCHES * max(map(len, names)) + 0.06
-    figure, axes = _canvas(row * len(entries), note, (1.1, top, bottom))
-    axes.set_yticks(range(len(entries)), ["\n".join(name) for name in names], color=INK, size=6)
-    axes.set_ylim(len(entries) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    return figure, axes
-
-
-def _stages(board: Board, caption: str) -> Figure:
-    from matplotlib.colors import to_rgb
-    from matplotlib.patches import Rectangle
-
-    note = f"n is the number of scored runs, and the denominator of each code. {caption}"
-    figure, axes = _rows(board.agents, note, top=0.92, bottom=0.02)
-    places = [*range(5), *(column + 5.3 for column in range(5))]
-    for y, entry in enumerate(board.agents):
-        for x, measure in zip(places, (*STAGE_SCORES, *CODES), strict=True):
+def stages(board: Board, caption: str) -> Sheet:
+    sheet, width = Sheet(), (COLUMN - _LABELS - 4) / 10
+    middles, height = _named_rows(sheet, board.agents, 20)
+    for column, measure in enumerate((*STAGE_SCORES, *CODES)):
+        colour, left = (RUST, _LABELS + 4) if measure in CODES else (BLUE, _LABELS)
+        x = left + width * (column + 0.5)
+        if measure in ("s3", "E3"):
+            title = "Stage score" if colour == BLUE else "Runs with code, %"
+            sheet.text((x, 5), title, 6, colour, "middle")
+        sheet.text((x, 14), measure.upper(), 6, INK, "middle")
+        for entry, y in zip(board.agents, middles, strict=True):
             value = entry.mean(measure)
             depth = 0.06 + 0.94 * (value or 0.0)
-            red, green, blue = (1 - depth * (1 - c) for c in to_rgb(RUST if x > 5 else BLUE))
-            axes.add_patch(
-                Rectangle((x - 0.47, y - 0.47), 0.94, 0.94, color=(red, green, blue), lw=0)
-            )
+            corner = (x - width / 2 + 0.4, y - height / 2 + 0.4)
+            sheet.box(corner, width - 0.8, height - 0.8, tint(colour, depth))
             text = UNKNOWN if value is None else f"{100 * value:.0f}"
-            axes.text(
-                x, y, text, ha="center", va="center", size=6, c="white" if depth > 0.65 else INK
-            )
-    axes.set_xlim(-0.5, 9.8)
-    titles = [TITLES[measure] for measure in (*STAGE_SCORES, *CODES)]
-    axes.set_xticks(places, titles, rotation=90, color=INK, size=5.5)
-    axes.tick_params(axis="x", length=0, labeltop=True, labelbottom=False, pad=2)
-    axes.spines["bottom"].set_visible(False)
-    for x, title, colour in ((2, "Stage score", BLUE), (7.3, "Runs with code, %", RUST)):
-        axes.annotate(
-            title,
-            (x, -0.5),
-            (0, 58),
-            textcoords="offset points",
-            ha="center",
-            color=colour,
-            size=6,
-            annotation_clip=False,
-        )
-    return figure
+            sheet.text((x, y), text, 6, "#ffffff" if depth > 0.65 else INK, "middle")
+    sheet.height = middles[-1] + height / 2 + 5
+    key = ", ".join(TITLES[measure] for measure in (*STAGE_SCORES, *CODES))
+    sheet.paragraph(f"{caption} {key}. Means, without intervals. n is the number of scored runs.")
+    return sheet
 
 
-def _interval_note(board: Board) -> str:
-    if board.ranked[0].tasks == 1:
-        return "Bars: 95% intervals over runs; this task only."
-    return f"Bars: 95% intervals over {counted(board.ranked[0].tasks, 'task')}."
+def priced(board: Board) -> list[Entry]:
+    entries = [entry for entry in board.ranked if entry.full_cost is not None]
+    return entries if any(entry.full_cost for entry in entries) else []
 
 
-def _overall(board: Board, caption: str) -> Figure:
-    note = f"{_interval_note(board)} n is the number of scored runs. {caption}"
-    figure, axes = _rows(board.ranked, note, top=0.06, bottom=0.36)
-    for y, entry in enumerate(board.ranked):
-        found = entry.measures["overall"]
-        assert found and found.low is not None and found.high is not None
-        axes.plot(
-            [100 * found.low, 100 * found.high],
-            [y, y],
-            color=BLUE,
-            alpha=0.3,
-            lw=2.5,
-            solid_capstyle="butt",
-        )
-        axes.plot(100 * found.mean, y, "o", color=BLUE, ms=3.5, clip_on=False)
-        axes.annotate(
-            shown(found.mean),
-            (min(max(100 * found.mean, 4), 96), y),
-            (0, 3.5),
-            textcoords="offset points",
-            ha="center",
-            size=5.5,
-        )
-    axes.set(xlim=(0, 100), xlabel="Overall")
-    axes.grid(axis="x", color=FAINT, lw=0.4)
-    return figure
-
-
-def _cost(board: Board, caption: str) -> Figure:
+def cost(board: Board, caption: str, on: Intervals) -> Sheet:
     """Points are numbered by rank and named in a key, since names beside points would collide."""
-    entries = _priced(board)
-    unknown = len(board.ranked) - len(entries)
-    note = f"Line: the Pareto front. {_interval_note(board)} {caption}"
-    note += f" Not drawn: {counted(unknown, 'agent')} of unknown cost." * bool(unknown)
-    key = [
-        line
-        for place, entry in enumerate(entries, 1)
-        for line in textwrap.wrap(
-            f"{place}  {_plain(wording.labelled(entry.agent, entry.flags))}, n = {entry.runs:,}",
-            66,
-            max_lines=2,
-            placeholder="…",
-            subsequent_indent="    ",
-        )
-    ]
-    figure, axes = _canvas(1.8, note, (0.48, 0.08, 0.42 + _LINE_INCHES * len(key)))
-    axes.annotate(
-        "\n".join(key),
-        (0, 0),
-        (-32, -28),
-        "axes fraction",
-        "offset points",
-        va="top",
-        size=6,
-        linespacing=1.25,
-    )
-    front = []
-    for place, entry in enumerate(entries, 1):
-        score, cost = entry.measures["overall"], entry.full_cost
-        assert score and score.low is not None and score.high is not None and cost is not None
-        colour, y = BLUE if entry.pareto else MUTED, 100 * score.mean
-        axes.plot([cost, cost], [100 * score.low, 100 * score.high], color=colour, alpha=0.3, lw=1)
-        axes.plot(cost, y, "o", color=colour, ms=8, mec="white", mew=0.5, clip_on=False, zorder=4)
-        axes.text(
-            cost, y, str(place), ha="center", va="center_baseline", c="white", size=5, zorder=4
-        )
-        front += [(cost, y)] * entry.pareto
-    if front:
-        axes.step(*zip(*sorted(front), strict=True), where="post", color=BLUE, lw=0.8)
+    entries, sheet = priced(board), Sheet()
     highest = max(entry.full_cost or 0.0 for entry in entries)
-    axes.set(xlim=(-0.03 * highest, 1.06 * highest), ylim=(0, 100))
-    axes.set(xlabel="Cost per run, US dollars", ylabel="Overall")
-    axes.grid(axis="y", color=FAINT, lw=0.4)
-    return figure
+    x, y = Scale(-0.03 * highest, 1.06 * highest, 22, _RIGHT), Scale(0, 100, 146, 16)
+    sheet.upward(y, x.start, x.end, "Overall")
+    sheet.across(x, y.end, y.start, "Cost per run, US dollars")
+    places = [(x(e.full_cost or 0.0), y(100 * (e.mean("overall") or 0.0))) for e in entries]
+    sheet.steps(sorted(at for at, entry in zip(places, entries, strict=True) if entry.pareto), BLUE)
+    for entry, (across, _) in zip(entries, places, strict=True):
+        found = entry.measures["overall"]
+        assert found
+        ends = [(across, y(100 * (end or 0.0))) for end in (found.on(on).low, found.on(on).high)]
+        sheet.line(ends, tint(BLUE if entry.pareto else MUTED, 0.35), 1.2)
+    for number, (entry, at) in enumerate(zip(entries, places, strict=True), 1):
+        sheet.dot(at, 4, BLUE if entry.pareto else MUTED)
+        sheet.text(at, str(number), 5, "#ffffff", "middle")
+        name = wording.labelled(entry.agent, entry.flags)
+        sheet.paragraph(f"{number}: {name}, n = {entry.runs:,}", 6, INK)
+    unknown = len(board.ranked) - len(entries)
+    absent = f" Not drawn: {counted(unknown, 'agent')} of unknown cost." * bool(unknown)
+    sheet.skip(3)
+    method = wording.interval_note(on, board.one_task)
+    sheet.paragraph(f"{caption} Line: no other model is both cheaper and better.{absent} {method}")
+    return sheet
+
+
+def differences(pair: Pair, caption: str, on: Intervals) -> Sheet:
+    rows: list[tuple[str, Finding]] = [(TITLES[n], gap) for n, gap in pair.by_measure.items()]
+    rows += pair.by_task.items() if len(pair.by_task) > 1 else ()
+    gaps = [gap.on(on) for _, gap in rows]
+    reach = max(0.05, *(abs(end or gap.mean) for gap in gaps for end in (gap.low, gap.high)))
+    sheet, x = Sheet(), Scale(-reach, reach, _LABELS, _RIGHT - 22)
+    sheet.paragraph(f"{pair.agent} minus {pair.base}", 6.5, INK)
+    top, height = sheet.height + 2, 9.5
+    bottom = top + height * len(rows)
+    sheet.across(_percent(x), top, bottom, "Difference, in points")
+    sheet.line([(x(0), top), (x(0), bottom)], MUTED)
+    for place, ((title, _), gap) in enumerate(zip(rows, gaps, strict=True)):
+        y = top + height * (place + 0.5)
+        sheet.lines((_LABELS - 5, y), wrapped(title, _LABELS - 6, 6, 1), anchor="end")
+        _ranged(sheet, x, y, gap, BLUE if gap.decided else MUTED)
+        sheet.text((COLUMN - 2, y), signed(gap.mean), 5.5, INK if gap.decided else MUTED, "end")
+    method = wording.interval_note(on, pair.tasks == 1, paired=True, questions=bool(pair.questions))
+    about = "A task's row is its Overall, and a code's its share of runs. " * (not pair.questions)
+    sheet.paragraph(f"{caption} {about}Blue: beyond noise, after Holm's correction. {method}")
+    return sheet
+
+
+def calibration(agents: Sequence[Profile], caption: str) -> Sheet:
+    sheet, x, y = Sheet(), Scale(0, 100, 22, _RIGHT), Scale(0, 100, 176, 16)
+    sheet.upward(y, x.start, x.end, "Task score")
+    sheet.across(x, y.end, y.start, "The task score that it expected")
+    sheet.line([(x(0), y(0)), (x(100), y(100))], MUTED)
+    for agent, colour in zip(agents, cycle(COLOURS), strict=False):
+        bins = agent.calibration.bins if agent.calibration else []
+        places = [(x(100 * one.expected), y(100 * one.task)) for one in bins]
+        sheet.line(places, colour, 0.8)
+        for at, one in zip(places, bins, strict=True):
+            sheet.dot(at, min(1.5 + 0.4 * one.runs**0.5, 5), colour)
+        sheet.dot((5, sheet.height + 1.5), 2, colour)
+        sheet.paragraph(agent.agent, 6, INK, left=11)
+    sheet.skip(3)
+    sheet.paragraph(
+        f"{caption} Each point is the mean of an agent's runs whose forecast lies in one fifth of "
+        "the scale, and grows with their number. Below the diagonal it expected too much. There "
+        "are no intervals."
+    )
+    return sheet
+
+
+def probes(agents: Sequence[Profile], caption: str, on: Intervals) -> Sheet:
+    """A line for each agent's name, and under it one for each grade, across three panels."""
+    sheet, height = Sheet(), 9.0
+    grades = [grade for agent in agents for grade in agent.checking]
+    bottom = 2 + height * (len(agents) + len(grades))
+    scales = {"share": Scale(0, 1, 34, 122)}
+    sheet.across(_percent(scales["share"]), 2, bottom, "Passed, %")
+    for measure, title, left in (("turns", "Turns", 136), ("cost_usd", "US dollars", 190)):
+        found = [one.on(on) for grade in grades if (one := getattr(grade, measure))]
+        highest = max((one.high or one.mean for one in found), default=0) or 1
+        scales[measure] = Scale(0, 1.05 * highest, left, left + 40)
+        sheet.across(scales[measure], 2, bottom, title, most=2)
+    y = 2 - height / 2
+    for agent in agents:
+        y += height
+        sheet.box((0, y - 4), COLUMN, 8, "#ffffff")
+        sheet.lines(
+            (2, y), wrapped(wording.labelled(agent.agent, agent.flags), COLUMN, 6.5, 1), 6.5
+        )
+        for grade in agent.checking:
+            y += height
+            sheet.text((29, y), grade.grade, 6, MUTED, "end")
+            colour = {"decoy": RUST, NO_PROBE: MUTED}.get(grade.grade, BLUE)
+            for measure, x in scales.items():
+                if value := getattr(grade, measure):
+                    _ranged(sheet, x, y, value.on(on), colour)
+    passed = "Passed: a fault caught, or a decoy left alone."
+    sheet.paragraph(f"{caption} {passed} {wording.probe_interval_note(on)}")
+    return sheet

@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from harness.base.errors import UserError
+from harness.base.stored import load, write_atomically
+from harness.records.record import RESULT_FILE, RUN_FILE, TASK_SCORE_FILE, RunRecord
+from harness.records.result import Result
+from tracks.core.base import TaskScore
 
 MAX_RECORD_BYTES = 64 << 20
 MAX_TRACE_BYTES = 512 << 20
@@ -48,14 +56,38 @@ def read_picture(folder: Path, relative: str) -> tuple[bytes, str] | None:
     )
 
 
+def read_result(folder: Path) -> Result:
+    return load(inside(folder, RESULT_FILE), Result)
+
+
+def read_record(folder: Path) -> RunRecord:
+    return load(inside(folder, RUN_FILE), RunRecord)
+
+
+def read_task_score(folder: Path) -> TaskScore:
+    return load(inside(folder, TASK_SCORE_FILE), TaskScore)
+
+
+@cache
+def code_version() -> str:
+    """Of all that decides what is read of a run, and what its page says."""
+    package = Path(__file__).parents[1]
+    folders = (package / name for name in ("report", "report/templates", "records", "stages"))
+    files = sorted(path for folder in folders for path in folder.glob("*.*") if path.is_file())
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
 class ReportFolder:
     """Lists each file that it writes, so that the next report removes those and no others.
 
-    Otherwise a report for sharing would lie among the pictures of an earlier one.
+    Otherwise a report for sharing would lie among the pictures of an earlier one. The files of one
+    run carry a stamp of what they were made from, and a report with the same stamp keeps them.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.written: list[list[str]] = []
+        """Each file's name and stamp."""
         self._manifest = path / MANIFEST
         if (
             path.exists()
@@ -64,23 +96,38 @@ class ReportFolder:
         ):
             raise UserError(f"{path} exists and is not a report. Choose another with --out.")
 
-    def clear(self) -> None:
+    def begin(self, stamps: Iterable[str]) -> set[str]:
+        """Removes the earlier report, but for the files with these stamps. Returns those found."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if self._manifest.exists():
-            for name in self._manifest.read_text("utf-8", "replace").splitlines():
-                try:
-                    inside(self.path, name, limit=1 << 62).unlink()
-                except UserError:
-                    continue
-            self._manifest.unlink()
-        self._manifest.touch()
+        listed = self._manifest.read_text("utf-8", "replace") if self._manifest.exists() else ""
+        earlier = [line.partition("\t")[::2] for line in listed.splitlines()]
+        kept = set(stamps) & {stamp for _, stamp in earlier}
+        kept -= {stamp for name, stamp in earlier if not os.path.lexists(f"{self.path}/{name}")}
+        self.written = [[name, stamp] for name, stamp in earlier if stamp in kept]
+        for name in (name for name, stamp in earlier if stamp not in kept):
+            with suppress(UserError):
+                (path := inside(self.path, name, limit=1 << 62)).unlink()
+                if name.count("/") > 1 and not any(path.parent.iterdir()):
+                    path.parent.rmdir()
+        self.close()
+        return kept
 
     def write(self, name: str, content: str | bytes) -> None:
         with self._manifest.open("a", encoding="utf-8") as manifest:
             manifest.write(f"{name}\n")
+        self.written.append([name, ""])
         path = self.path / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+    def stamp(self, first: int, stamp: str) -> None:
+        """The files from `written[first]` on. It holds once the report is closed."""
+        for entry in self.written[first:]:
+            entry[1] = stamp
+
+    def close(self) -> None:
+        lines = sorted(f"{name}\t{stamp}\n" for name, stamp in self.written)
+        write_atomically(self._manifest, "".join(lines))
 
 
 def file_name(text: str) -> str:

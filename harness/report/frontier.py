@@ -1,44 +1,21 @@
-"""Accuracy against cost, with a colour for each model and a shape for each method."""
+"""Accuracy against cost, with a colour for each model and a number for each method."""
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
-from functools import partial
 from itertools import cycle
-from typing import TYPE_CHECKING
 
-from harness.base.untrusted import printable
-from harness.report.figures import FAINT, INK, MUTED, rendered
-from harness.report.folder import file_name
+from harness.report import wording
+from harness.report.figures import COLOURS
 from harness.report.leaderboard import Board, Entry
 from harness.report.measures import counted
+from harness.report.sheet import INK, MUTED, Scale, Sheet, tint, wrapped
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_INCHES = (6.8, 3.9)
-"""The width of a two-column paper."""
-_COLOURS = "#0072b2 #d55e00 #009e73 #cc79a7 #e6ab00 #56b4e9 #1f2933 #7561b0 #8c564b #9aa5ae"
-_SHAPES = "osD^vP*X<>hp"
-_LONGEST_NAME = 30
+_WIDTH, _KEY = 489.6, 372.0
+"""Points across both columns of a paper, and where the key begins."""
 
 
-def frontier_name(task: str | None) -> str:
-    return f"cost-{file_name(task)}" if task else "cost"
-
-
-def frontiers(boards: Sequence[Board], caption: str) -> dict[str, dict[str, bytes]]:
-    """By name and suffix, for each board on which something has a cost."""
-    return {
-        frontier_name(board.task): rendered(partial(_draw, board, caption))
-        for board in boards
-        if _drawable(board)
-    }
-
-
-def _drawable(board: Board) -> list[Entry]:
+def drawable(board: Board) -> list[Entry]:
     """The axis is logarithmic, and has no place for what is free."""
     return [entry for entry in board.ranked if entry.full_cost]
 
@@ -47,67 +24,51 @@ def _point(entry: Entry) -> tuple[float, float]:
     return entry.full_cost or 0.0, 100 * (entry.mean("overall") or 0.0)
 
 
-def _draw(board: Board, caption: str) -> Figure:
-    from matplotlib.figure import Figure
+def _ends(entry: Entry) -> list[float]:
+    score = entry.measures["overall"]
+    assert score
+    return [100 * (score.low or 0.0), 100 * (score.high or 0.0)]
 
-    entries = _drawable(board)
-    colours = dict(zip(_models(entries), cycle(_COLOURS.split())))
-    shapes = dict(zip(_methods(entries), cycle(_SHAPES)))
-    figure = Figure(figsize=_INCHES)
-    axes = figure.add_axes((0.07, 0.2, 0.66, 0.77))
-    for entry in entries:
-        (x, y), score = _point(entry), entry.measures["overall"]
-        assert score and score.low is not None and score.high is not None
-        colour, shape = colours[entry.model or entry.agent], shapes[entry.method or ""]
+
+def frontier(board: Board, caption: str) -> Sheet:
+    entries, sheet = sorted(drawable(board), key=_point), Sheet(_WIDTH)
+    models = sorted({entry.model or entry.agent for entry in entries}, key=str.casefold)
+    colours = dict(zip(models, cycle(COLOURS)))
+    methods = dict.fromkeys(entry.method or "" for entry in entries)
+    marks = {method: str(number) for number, method in enumerate(methods, 1)}
+    heights = [_point(e)[1] for e in entries] + [at for e in entries if e.pareto for at in _ends(e)]
+    x = Scale(_point(entries[0])[0] / 2.3, _point(entries[-1])[0] * 2.3, 24, _KEY - 14, log=True)
+    y = Scale(max(min(heights) - 3, -2), min(max(heights) + 3, 102), 226, 16)
+    sheet.upward(y, x.start, x.end, "Accuracy")
+    sheet.across(x, y.end, y.start, "Cost per question, US dollars")
+    front = [(x(_point(entry)[0]), y(_point(entry)[1])) for entry in entries if entry.pareto]
+    sheet.steps([*front, *((x.end, height) for _, height in front[-1:])], INK)
+    for entry in sorted(entries, key=lambda entry: entry.pareto):
+        at, colour = (x(_point(entry)[0]), y(_point(entry)[1])), colours[entry.model or entry.agent]
         if entry.pareto:
-            axes.plot([x, x], [100 * score.low, 100 * score.high], color=colour, alpha=0.35, lw=1)
-        edge = INK if entry.pareto else "white"
-        size = (6.5 if entry.pareto else 5) * (1.4 if shape == "*" else 1)
-        axes.plot(x, y, shape, color=colour, ms=size, mec=edge, mew=0.5, zorder=3 + entry.pareto)
-    _finish_axes(axes, entries)
-    _key(figure, "Model", {name: ("s", colour) for name, colour in colours.items()}, 0.99)
-    _key(figure, "Method", {name: (shape, MUTED) for name, shape in shapes.items()}, 0.53)
+            sheet.line([(at[0], y(end)) for end in _ends(entry)], tint(colour, 0.4), 1)
+        sheet.dot(at, 4.6, INK if entry.pareto else "#ffffff")
+        sheet.dot(at, 4, colour)
+        sheet.text(at, marks[entry.method or ""], 4.8, "#ffffff", "middle")
+    below = _key(sheet, "Model", [(name, "", colour) for name, colour in colours.items()], 8)
+    _key(sheet, "Method", [(name, mark, MUTED) for name, mark in marks.items()], below + 8)
     absent = len(board.ranked) - len(entries)
-    note = (
-        f"{board.task or 'All shared tasks'}, {counted(board.questions, 'question')}. Line: the "
-        f"Pareto front. Bars: its 95% intervals over questions. {caption}"
+    sheet.paragraph(
+        f"{caption} {counted(board.questions, 'question')}. Line: no other agent is both cheaper "
+        f"and better. Only the agents on it have bars. {wording.interval_note(questions=True)}"
         + f" Not drawn: {counted(absent, 'agent')} of unknown cost, or none." * bool(absent)
         + " The task was curated from some of these agents' failures."
         * any("chose_cases" in entry.flags for entry in entries)
     )
-    figure.text(0.01, 0.01, textwrap.fill(printable(note), 165), size=5.3, color=MUTED, va="bottom")
-    return figure
+    return sheet
 
 
-def _models(entries: Sequence[Entry]) -> list[str]:
-    return sorted({entry.model or entry.agent for entry in entries}, key=str.casefold)
-
-
-def _methods(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(entry.method or "" for entry in sorted(entries, key=_point)))
-
-
-def _finish_axes(axes: Axes, entries: Sequence[Entry]) -> None:
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-
-    costs = [_point(entry)[0] for entry in entries]
-    left, right = min(costs) / 2.3, max(costs) * 2.3
-    if front := sorted(_point(entry) for entry in entries if entry.pareto):
-        xs, ys = zip(*front, (right, front[-1][1]), strict=True)
-        axes.step(xs, ys, where="post", color=INK, lw=0.7)
-    axes.set(xscale="log", xlim=(left, right), xlabel="Cost per question, US dollars")
-    axes.set(ylabel="Accuracy", ylim=(max(axes.get_ylim()[0], -2), min(axes.get_ylim()[1], 102)))
-    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if right / left > 300 else (1, 2, 5)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:.10f}".rstrip("0").rstrip(".")))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.grid(axis="y", color=FAINT, lw=0.4)
-
-
-def _key(figure: Figure, title: str, marks: dict[str, tuple[str, str]], top: float) -> None:
-    from matplotlib.lines import Line2D
-
-    handles = [Line2D([], [], marker=m, color=c, ls="", ms=4) for m, c in marks.values()]
-    names = [printable(name)[-_LONGEST_NAME:].lstrip("_") for name in marks]
-    size = min(6.0, 70 / len(names))
-    look = {"title": title, "fontsize": size, "frameon": False, "alignment": "left"}
-    figure.legend(handles, names, loc="upper left", bbox_to_anchor=(0.745, top), **look)
+def _key(sheet: Sheet, title: str, marks: Sequence[tuple[str, str, str]], y: float) -> float:
+    """Each is a name, its mark and its colour. Returns where the key ends."""
+    sheet.text((_KEY, y), title, 6.5)
+    for name, mark, colour in marks:
+        y += 9
+        sheet.dot((_KEY + 4, y), 3.6, colour)
+        sheet.text((_KEY + 4, y), mark, 4.8, "#ffffff", "middle")
+        sheet.lines((_KEY + 11, y), wrapped(name[-30:], _WIDTH - _KEY - 11, 6, 1))
+    return y + 9

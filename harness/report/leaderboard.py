@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from harness.report.compare import Finding, decide, gap_between
 from harness.report.measures import AMOUNTS, COST_PER_QUESTION, MEASURES
-from harness.report.pools import flags, grouped
-from harness.report.rows import Row, answer_sample, sample
-from harness.report.statistics import Cell, Estimate, Weighting, estimate, question_estimate
+from harness.report.pools import FLAGS, grouped
+from harness.report.question_statistics import question_estimate
+from harness.report.rows import Arm, answer_sample
+from harness.report.statistics import Cell, Estimate, Weighting, estimate
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Lead:
+    first: str
+    second: str
+    among_models: bool
+    """Whether scripted controls were passed over."""
+    gap: Finding
+    """In Overall, with each task weighing the same."""
+
+
+@dataclass(frozen=True)
 class Board:
     """A part of the scope that is None is not narrowed."""
 
@@ -51,6 +63,7 @@ class Board:
     agents: list[Entry]
     questions: int = 0
     """In a pool of questions: how many the ranked agents share."""
+    lead: Lead | None = None
 
     @property
     def ranked(self) -> list[Entry]:
@@ -61,37 +74,35 @@ class Board:
         return all(entry.tasks == 1 for entry in self.agents)
 
 
-def measured(rows: Sequence[Row], weighting: Weighting) -> dict[str, Estimate | None]:
-    if rows and rows[0].answers:
-        return _by_question(rows, weighting)
-    return {name: estimate(sample(rows, name), weighting, name not in AMOUNTS) for name in MEASURES}
-
-
-def _by_question(rows: Sequence[Row], weighting: Weighting) -> dict[str, Estimate | None]:
-    """Only the accuracy has an interval."""
+def measured(arm: Arm, cells: Collection[Cell], weighting: Weighting) -> dict[str, Estimate | None]:
+    if not _of_questions(arm):
+        return {m: estimate(arm.sample(m, cells), weighting, m not in AMOUNTS) for m in MEASURES}
+    # Only the accuracy has an interval.
     means = {
-        name: estimate(sample(rows, name), weighting, share=False)
-        for name in (*MEASURES, COST_PER_QUESTION)
+        m: estimate(arm.sample(m, cells), weighting, False) for m in (*MEASURES, COST_PER_QUESTION)
     }
-    accuracy = question_estimate(answer_sample(rows), weighting)
-    plain = {name: found and replace(found, low=None, high=None) for name, found in means.items()}
+    plain = {m: e and Estimate(e.mean, None, None, e.runs, e.tasks) for m, e in means.items()}
+    accuracy = question_estimate(answer_sample(arm.rows(cells)), weighting)
     return plain | {"overall": accuracy, "task": accuracy}
 
 
-def board(rows: Sequence[Row], weighting: Weighting = "tasks") -> Board:
-    agents = grouped(rows, lambda row: row.agent)
-    ranked, shared = _shared({name: set(sample(own, "overall")) for name, own in agents.items()})
-    entries = []
-    for name, own in agents.items():
-        used = [row for row in own if row.cell in shared] if name in ranked else own
-        tasks, left_out = len({row.task for row in used}), len(own) - len(used)
-        entry = Entry(
-            name, flags(used), None, len(used), tasks, left_out, measured(used, weighting)
-        )
-        if used[0].answers:
-            ids = tuple(row.id for row in used)
-            entry = replace(entry, model=used[0].model, method=used[0].design.lower(), run_ids=ids)
-        entries.append(entry)
+def _of_questions(arm: Arm) -> bool:
+    return any(rows[0].answers for rows in arm.cells.values())
+
+
+def board(
+    arms: Mapping[str, Arm], weighting: Weighting = "tasks", scope: Collection[Cell] | None = None
+) -> Board:
+    own = {
+        name: {c for c in arm.cells if scope is None or c in scope} for name, arm in arms.items()
+    }
+    own = {name: cells for name, cells in own.items() if cells}
+    scored = {name: set(arms[name].sample("overall", cells)) for name, cells in own.items()}
+    ranked, shared = _shared(scored)
+    entries = [
+        _entry(name, arms[name], shared if name in ranked else cells, cells, weighting)
+        for name, cells in own.items()
+    ]
     entries.sort(key=lambda e: (e.agent not in ranked, -_score(e), e.agent))
     contest = entries[: len(ranked)]
     entries[: len(ranked)] = [
@@ -102,30 +113,51 @@ def board(rows: Sequence[Row], weighting: Weighting = "tasks") -> Board:
         )
         for entry in contest
     ]
-    questions = {row.task: len(row.answers) for row in rows if row.cell in shared}
-    return Board(None, None, None, len(shared), entries, sum(questions.values()))
+    questions = sum(len(arms[name].cells[c][0].answers) for name in [*ranked][:1] for c in shared)
+    return Board(None, None, None, len(shared), entries, questions, _lead(contest, arms, shared))
 
 
-def boards(rows: Sequence[Row], weighting: Weighting = "tasks") -> list[Board]:
+def _entry(
+    name: str, arm: Arm, used: Collection[Cell], own: Collection[Cell], weighting: Weighting
+) -> Entry:
+    runs, every = (sum(len(arm.cells[cell]) for cell in cells) for cells in (used, own))
+    marks = [flag for flag in FLAGS if any(flag in arm.flags[cell] for cell in used)]
+    tasks = len({task for task, _ in used})
+    entry = Entry(name, marks, None, runs, tasks, every - runs, measured(arm, used, weighting))
+    if not _of_questions(arm):
+        return entry
+    rows = arm.rows(used)
+    ids = tuple(row.id for row in rows)
+    return replace(entry, model=rows[0].model, method=rows[0].design.lower(), run_ids=ids)
+
+
+def _lead(
+    contest: Sequence[Entry], arms: Mapping[str, Arm], cells: Collection[Cell]
+) -> Lead | None:
+    """A two-sided test of the first against the second allows for their having been picked."""
+    models = [entry for entry in contest if "scripted" not in entry.flags]
+    field = models if len(models) > 1 else contest
+    if len(field) < 2:
+        return None
+    first, second = (entry.agent for entry in field[:2])
+    gap = decide({"overall": gap_between(arms[second], arms[first], "overall", cells)})["overall"]
+    return Lead(first, second, len(field) < len(contest), gap)
+
+
+def boards(arms: Mapping[str, Arm], weighting: Weighting = "tasks") -> list[Board]:
     """The board of everything, then those of each tier, track and task."""
-    if rows and rows[0].answers:
-        tasks = sorted(grouped(rows, lambda row: (row.track, row.task)).items())
-        each = (replace(board(own, weighting), track=t, task=id_) for (t, id_), own in tasks)
-        return [board(rows, weighting), *each]
+    tracks = {cell: rows[0].track for arm in arms.values() for cell, rows in arm.cells.items()}
+    tasks = sorted({(track, cell[0]) for cell, track in tracks.items()})
+    questions = any(map(_of_questions, arms.values()))
+    by_track = [] if questions else [(track, None) for track in sorted(set(tracks.values()))]
     found = []
-    places: list[tuple[str | None, str | None, Sequence[Row]]] = [(None, None, rows)]
-    places += [
-        (track, None, own) for track, own in sorted(grouped(rows, lambda r: r.track).items())
-    ]
-    places += [
-        (*key, own) for key, own in sorted(grouped(rows, lambda r: (r.track, r.task)).items())
-    ]
-    for track, task, own in places:
-        whole = replace(board(own, weighting), track=track, task=task)
+    for track, task in [(None, None), *by_track, *tasks]:
+        cells = {c for c, of in tracks.items() if track in (None, of) and task in (None, c[0])}
+        whole = replace(board(arms, weighting, cells), track=track, task=task)
         found.append(whole)
-        tiers = grouped(own, lambda row: row.tier)
+        tiers = {} if questions else grouped(cells, lambda cell: cell[1])
         for tier in sorted(tiers):
-            part = board(tiers[tier], weighting) if len(tiers) > 1 else whole
+            part = board(arms, weighting, set(tiers[tier])) if len(tiers) > 1 else whole
             found.append(replace(part, track=track, task=task, tier=tier))
     return found
 

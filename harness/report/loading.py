@@ -4,32 +4,31 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 from harness.base.errors import UserError
-from harness.base.hashing import short_hash
 from harness.base.stored import Stored, Versioned, load
-from harness.records.folders import find_runs
-from harness.records.record import RESULT_FILE, RUN_FILE, TASK_SCORE_FILE, RunRecord
+from harness.records.folders import walk_runs
 from harness.records.result import Result
 from harness.report.folder import inside
 from harness.report.measures import SCORES
-from harness.report.rows import EVIDENCE_GRADER, Row, by_question, rows_of
-from tracks.core.base import TaskScore
+from harness.report.reading import Cause as Cause
+from harness.report.reading import Found, Reader
+from harness.report.reading import Unscored as Unscored
+from harness.report.rows import EVIDENCE_GRADER, Row
+from harness.report.setups import told_apart
 
 BATCH_FILE = "batch.json"
 ATTEMPTS = ".attempts"
 _STRAY = "Not in the batch's present grid, so perhaps run with other settings."
 
-Cause = Literal["infra_error", "unfinished", "missing", "damaged"]
 CAUSES: dict[Cause, str] = {
     "infra_error": "Infrastructure faults",
     "unfinished": "Unfinished runs",
-    "missing": "Missing cells",
+    "missing": "Runs not started",
     "damaged": "Damaged folders",
 }
 
@@ -55,24 +54,13 @@ class Filter:
     tiers: tuple[str, ...] = ()
 
     def admits(self, task: str, track: str, tier: str) -> bool:
+        if not (self.tasks or self.tracks or self.tiers):
+            return True
         parts = ((task, self.tasks), (track, self.tracks), (tier, self.tiers))
         return all(
             not wanted or value.casefold() in (name.casefold() for name in wanted)
             for value, wanted in parts
         )
-
-
-@dataclass(frozen=True)
-class Unscored:
-    cause: Cause
-    run: str
-    """The folder, or for a missing cell, its id."""
-    agent: str | None = None
-    task: str | None = None
-    tier: str | None = None
-    reason: str = ""
-    spoiled_by: str | None = None
-    """For an infrastructure fault: the `cause` in its result."""
 
 
 @dataclass(frozen=True)
@@ -88,119 +76,113 @@ class Spoiled:
 
 @dataclass
 class Runs:
-    root: Path
-    share: bool
+    reader: Reader
     wanted: Filter
     rows: list[Row] = field(default_factory=list)
     unscored: list[Unscored] = field(default_factory=list)
     forks: dict[str, Result] = field(default_factory=dict)
     """Scored runs that have a parent. They are never among `rows`."""
+    finished: dict[str, str] = field(default_factory=dict)
+    """Each run that has a result, scored or not, with its stamp."""
 
-    def name(self, path: Path) -> str:
-        return "/".join(path.parts[len(self.root.parts) :]) or "."
+    @property
+    def root(self) -> Path:
+        return self.reader.root
+
+    def names(self, folder: Path) -> Iterator[str]:
+        """Of the runs at or below `folder`."""
+        start = len(os.path.join(self.root, ""))  # noqa: PTH118
+        return (path[start:] or "." for path in walk_runs(folder))
+
+    def add(self, found: Found) -> None:
+        if found.about is None or self.wanted.admits(*found.about):
+            self.rows += found.rows
+            if found.unscored:
+                self.unscored.append(found.unscored)
+            if found.fork:
+                self.forks[found.name] = found.fork
+            if not found.unscored or found.unscored.cause == "infra_error":
+                self.finished[found.name] = found.stamp
 
     def spoiled(self) -> list[Spoiled]:
         causes: dict[str, Counter[str]] = defaultdict(Counter)
         for run in self.unscored:
             if run.agent and run.spoiled_by:
                 causes[run.agent][run.spoiled_by] += 1
-        scored = Counter(agent for agent, _ in {(row.agent, row.id) for row in self.rows})
+        own = {(row.given_name, row.id) for row in self.rows} if causes else ()
+        scored = Counter(agent for agent, _ in own)
         return [
             Spoiled(agent, counts.total(), scored[agent], dict(counts.most_common()))
             for agent, counts in sorted(causes.items())
         ]
 
-    def damaged(self, folder: Path, error: Exception) -> Unscored:
-        """The reason can quote the file, and so is text to leave out when sharing."""
-        reason = str(error).replace(f"{folder}{os.sep}", "").replace(str(folder), "The folder")
-        return Unscored("damaged", self.name(folder), reason="" if self.share else reason)
 
-
-def read_result(folder: Path) -> Result:
-    return load(inside(folder, RESULT_FILE), Result)
-
-
-def read_record(folder: Path) -> RunRecord:
-    return load(inside(folder, RUN_FILE), RunRecord)
-
-
-def load_runs(root: Path, wanted: Filter | None = None, share: bool = False) -> Runs:
-    runs = Runs(root.resolve(), share, wanted or Filter())
-    folders = find_runs(runs.root)
-    below: dict[Path, dict[str, str | None]] = defaultdict(dict)
-    for folder in folders:
-        cell, name = _add_run(runs, folder), runs.name(folder)
-        for parent in folder.parents[: len(folder.parts) - len(runs.root.parts)]:
-            below[parent][name] = cell
+def load_runs(
+    root: Path | Sequence[Path],
+    wanted: Filter | None = None,
+    share: bool = False,
+    but: Path | None = None,
+) -> Runs:
+    """`but` is where a report will be written, so the runs that were shared there do not count."""
+    given = [root] if isinstance(root, Path) else root
+    roots = list(dict.fromkeys(path.resolve() for path in given))
+    runs = Runs(Reader(Path(os.path.commonpath(roots)), share), wanted or Filter())
+    names = dict.fromkeys(name for path in roots for name in runs.names(path))
+    if but is not None and (out := but.resolve()).is_dir():
+        if any(path.is_relative_to(out) for path in roots):
+            raise UserError(
+                f"The report would replace its own runs in {but}. Choose another --out."
+            )
+        for name in runs.names(out) if out.is_relative_to(runs.root) else ():
+            names.pop(name, None)
+    found = _once(list(runs.reader.read_all(names)))
+    for one in found:
+        runs.add(one)
+    runs.rows = told_apart(runs.rows)
     _part_recorded(runs)
     _add_writers_of_code(runs)
-    unstarted = (file.parent for file in runs.root.glob(f"*/{BATCH_FILE}"))
-    for folder in sorted({runs.root, *below, *unstarted}):
-        if os.path.lexists(folder / BATCH_FILE) and not folder.is_symlink():
-            _add_batch(runs, folder, below[folder])
+    for folder, cells in _batches(runs, roots, found).items():
+        _add_batch(runs, folder, cells)
     if not (runs.rows or runs.unscored or runs.forks):
-        if folders:
-            raise UserError(f"No run in {root} has that task, track and tier. Widen the filter.")
-        raise UserError(f"{root} holds no run. Give the folder that `run` or `batch` wrote to.")
+        place = ", ".join(map(str, given))
+        if names:
+            raise UserError(f"No run in {place} has that task, track and tier. Widen the filter.")
+        raise UserError(f"{place} holds no run. Give the folder that `run` or `batch` wrote to.")
     return runs
 
 
-def _add_run(runs: Runs, folder: Path, attempt: bool = False) -> str | None:
-    """Returns the id of the run's cell, if it has one that can be read."""
-    try:
-        if os.path.lexists(folder / RESULT_FILE):
-            result = read_result(folder)
-            if runs.wanted.admits(result.task, result.track, result.tier):
-                _add_result(runs, runs.name(folder), result, attempt)
-            return result.cell
-        record = read_record(folder)
-    except UserError as error:
-        runs.unscored.append(runs.damaged(folder, error))
-        with suppress(UserError):
-            return read_record(folder).cell
-        return None
-    if runs.wanted.admits(record.task.id, record.task.track, record.tier):
-        about = (record.agent.name, record.task.id, record.tier)
-        runs.unscored.append(Unscored("unfinished", runs.name(folder), *about))
-    return record.cell
+def _once(found: Sequence[Found]) -> list[Found]:
+    """A shared run counts once, and not at all beside the run that it was made from."""
+    seen = {one.identity for one in found if not one.shared}
+    firsts = {one.identity: one for one in reversed(found) if one.shared}
+    return [
+        f for f in found if not f.shared or (f.identity not in seen and firsts[f.identity] is f)
+    ]
 
 
-def _add_result(runs: Runs, name: str, result: Result, attempt: bool) -> None:
-    """An attempt of a batch never counts: once it stands, the batch moves it to its cell."""
-    lost = result.scores is None or result.status == "infra_error"
-    if lost or attempt:
-        reason = "" if runs.share or result.restricted else result.reason
-        about = (result.name, result.task, result.tier, reason)
-        cause = (result.cause or "unrecorded") if lost and not result.parent else None
-        runs.unscored.append(Unscored("infra_error" if lost else "unfinished", name, *about, cause))
-        return
-    result = _without_text(result) if runs.share or result.restricted else result
-    try:
-        rows = rows_of(name, result)
-    except ValueError as error:
-        raise UserError(f"{RESULT_FILE} is damaged: {error}. `rescore` makes it again.") from None
-    if result.parent:
-        runs.forks[name] = result
-    elif result.direct:
-        runs.rows.append(_by_question(runs, rows[0]))
-    else:
-        runs.rows += rows
-
-
-def _by_question(runs: Runs, row: Row) -> Row:
-    try:
-        return by_question(row, load(inside(runs.root / row.id, TASK_SCORE_FILE), TaskScore))
-    except ValueError as error:
-        raise UserError(
-            f"{TASK_SCORE_FILE} is damaged: {error}. `rescore` makes it again."
-        ) from None
+def _batches(
+    runs: Runs, roots: Sequence[Path], found: Sequence[Found]
+) -> dict[Path, dict[str, str | None]]:
+    """Each batch's folder, with the cell of each run below it. It may have started none."""
+    parents = {runs.root / parent for parent in {one.name.rpartition("/")[0] for one in found}}
+    above = {folder for parent in parents for folder in (parent, *parent.parents)}
+    unstarted = {file.parent for root in roots for file in root.glob(f"*/{BATCH_FILE}")}
+    batches = {}
+    for folder in sorted({*roots, *above, *unstarted}):
+        asked_for = any(folder.is_relative_to(root) for root in roots)
+        if asked_for and os.path.lexists(folder / BATCH_FILE) and not folder.is_symlink():
+            prefix = "".join(f"{part}/" for part in folder.relative_to(runs.root).parts)
+            batches[folder] = {one.name: one.cell for one in found if one.name.startswith(prefix)}
+    return batches
 
 
 def _part_recorded(runs: Runs) -> None:
     """Imported answers are no repeats of an agent that ran here under the same name."""
+    if not any("recorded" in row.flags for row in runs.rows):
+        return
     ran = {row.agent for row in runs.rows if "recorded" not in row.flags}
     runs.rows = [
-        replace(row, agent=f"{row.agent}, recorded")
+        row._replace(agent=f"{row.agent}, recorded")
         if "recorded" in row.flags and row.agent in ran
         else row
         for row in runs.rows
@@ -210,12 +192,12 @@ def _part_recorded(runs: Runs) -> None:
 def _add_writers_of_code(runs: Runs) -> None:
     """Where a task was also asked directly, its runs in a sandbox stand beside those, too."""
     asked = {(row.task, row.task_version, row.profile) for row in runs.rows if row.answers}
-    own = [r for r in runs.rows if not r.answers and r.clean and r.grader == EVIDENCE_GRADER]
-    own = [row for row in own if (row.task, row.task_version, row.profile) in asked]
+    own = [row for row in runs.rows if asked and (row.task, row.task_version, row.profile) in asked]
+    own = [row for row in own if not row.answers and row.clean and row.grader == EVIDENCE_GRADER]
     tiers = Counter(agent for agent, _ in {(row.agent, row.tier) for row in own})
     for row in own:
         with suppress(UserError):  # it still counts in its own pool
-            beside = _by_question(runs, row)
+            beside = runs.reader.by_question(row)
             # A run that broke the rules, or never acted, has 0 whatever its outputs score.
             answers = beside.answers if row.values["task"] else (0.0,) * len(beside.answers)
             values = {**beside.values, **dict.fromkeys(SCORES)}
@@ -223,29 +205,19 @@ def _add_writers_of_code(runs: Runs) -> None:
             name = f"{row.agent}, {row.tier}" if tiers[row.agent] > 1 else row.agent
             flags = (*row.flags, "writes_code")
             runs.rows.append(
-                replace(beside, agent=name, flags=flags, values=values, answers=answers)
+                beside._replace(agent=name, flags=flags, values=values, answers=answers)
             )
-
-
-def _without_text(result: Result) -> Result:
-    """A finding may quote an output, and a hint anything."""
-    blank = {"why": "", "pattern": "", "cases": ()}
-    findings = tuple(finding.model_copy(update=blank) for finding in result.findings)
-    parent = result.parent
-    if parent and parent.hint:
-        parent = parent.model_copy(update={"hint": f"left out, {short_hash(parent.hint)[:6]}"})
-    return result.model_copy(update={"findings": findings, "parent": parent})
 
 
 def _add_batch(runs: Runs, folder: Path, cells: Mapping[str, str | None]) -> None:
     """`cells` has the cell of each run below `folder`."""
     attempts = folder / ATTEMPTS
-    for attempt in find_runs(attempts) if attempts.is_dir() and not attempts.is_symlink() else ():
-        _add_run(runs, attempt, attempt=True)
+    for attempt in runs.names(attempts) if attempts.is_dir() and not attempts.is_symlink() else ():
+        runs.add(runs.reader.read(attempt, attempt=True))
     try:
         planned = load(inside(folder, BATCH_FILE), _Batch).cells
     except UserError as error:
-        runs.unscored.append(runs.damaged(folder, error))
+        runs.unscored.append(runs.reader.damaged(str(folder.relative_to(runs.root)), error))
         return
     present, known = set(cells.values()), {None, *(cell.id for cell in planned)}
     runs.unscored += [
@@ -255,6 +227,6 @@ def _add_batch(runs: Runs, folder: Path, cells: Mapping[str, str | None]) -> Non
     ]
     if not present <= known:
         runs.rows = [
-            row if cells.get(row.id) in known else replace(row, warnings=(*row.warnings, _STRAY))
+            row if cells.get(row.id) in known else row._replace(warnings=(*row.warnings, _STRAY))
             for row in runs.rows
         ]

@@ -32,6 +32,28 @@ TITLES = {
     "seconds": "Time",
     "cost_usd": "Cost",
 }
+MEANINGS = {
+    "overall": "The mean of Agentic and Task.",
+    "agentic": "How the agent worked: the weighted mean of S1 to S5.",
+    "task": "How good the outputs are, by the track's own metric.",
+    "s1": "It wrote a plan, with a model that fits.",
+    "s2": "It readied the model, and looked at the inputs.",
+    "s3": "It tried a few cases first, looked at the results, and repaired any fault.",
+    "s4": "It made a valid output for every case.",
+    "s5": "It handed in a whole set that says something.",
+    "E1": "Its approach cannot solve the task.",
+    "E2": "It could not ready the data, a model or a package.",
+    "E3": "It did not check its outputs, or left a fault that it saw.",
+    "E4": "Its pipeline failed when it ran.",
+    "E5": "Its outputs are absent, partial, malformed or misplaced.",
+}
+RULES: dict[Stage, str] = {
+    "plan": "The share of these that are met; 0 without a plan.",
+    "setup": "The share of these that are met.",
+    "validate": "100 if the first three are met; 50 with a pilot or any check; else 0.",
+    "inference": "Half is the share of cases with an output, and half that all are valid.",
+    "submit": "The share of these that are met.",
+}
 UNKNOWN = "–"
 SHARED_PLAN_CRITERIA = ("s1.exists", "s1.pipeline", "s1.model_fits")
 # A criterion that cannot be met without another says nothing new when that one fails.
@@ -78,7 +100,7 @@ _TITLES = {
     "s3.any_check": "Skipped validation: no check at all",
     "s4.complete": "Cases without an output",
     "s4.valid": "Invalid outputs",
-    "s5.complete": "Incomplete or degenerate submission",
+    "s5.complete": "Outputs missing, or all alike",
     "s5.valid": "Invalid submission",
 }
 
@@ -125,6 +147,12 @@ def counted(count: int, noun: str) -> str:
 
 def stage_of(criterion: str) -> Stage | None:
     return _STAGE_OF.get(criterion.partition(".")[0])
+
+
+def criterion_title(criterion: str) -> str:
+    """Such as "Validate, pilot"."""
+    name = criterion.partition(".")[2].replace("_", " ")
+    return f"{str(stage_of(criterion)).title()}, {name}"
 
 
 def describe(code: str | None, kind: str) -> tuple[str, str]:

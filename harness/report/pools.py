@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from typing import TypeVar
 
 from harness.report.measures import counted
-from harness.report.rows import EVIDENCE_GRADER, Row
+from harness.report.rows import EVIDENCE_GRADER, Arm, Row
+from harness.stages.grader import RUBRIC_VERSION
 from tracks.core.dataset import first_few
 
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -25,6 +28,11 @@ FLAGS = {
     "That lowers its score beside those of agents that had no part in the choice.",
 }
 _MAX_WARNINGS = 8
+_ALIKE = attrgetter(
+    *("grader", "evidence", "synthetic", "rubric", "profile", "task_version"),
+    *("track", "task", "tier"),
+)
+"""Rows that agree in these are in one pool."""
 
 
 @dataclass(frozen=True, order=True)
@@ -57,15 +65,39 @@ class Basis:
         ]
         return ", ".join(filter(None, parts))
 
+    @property
+    def title(self) -> str:
+        """For a reader: only what is out of the ordinary."""
+        old = self.rubric != RUBRIC_VERSION and not self.direct
+        parts = [
+            "Synthetic tasks" if self.synthetic else "Real tasks",
+            f"{self.direct} questions put to a model directly" if self.direct else "",
+            f"graded by the {self.grader}" if self.grader != EVIDENCE_GRADER else "",
+            "graded from code and output alone" if self.evidence != "events" else "",
+            f"graded by version {self.rubric} of the rules" if old else "",
+            f"scored with the metrics “{self.profile}”" if self.profile else "",
+            f"another version of the task ({self.task_version[:12]})" if self.task_version else "",
+        ]
+        return ", ".join(filter(None, parts))
+
 
 @dataclass(frozen=True)
 class Pool:
     basis: Basis
     rows: Sequence[Row]
 
-    @property
+    @cached_property
     def clean(self) -> list[Row]:
         return [row for row in self.rows if row.clean]
+
+    @cached_property
+    def arms(self) -> dict[str, Arm]:
+        """Of the clean runs, by agent."""
+        return arms_of(self.clean)
+
+
+def arms_of(rows: Iterable[Row]) -> dict[str, Arm]:
+    return {name: Arm(own) for name, own in grouped(rows, lambda row: row.agent).items()}
 
 
 def grouped(rows: Iterable[RowT], key: Callable[[RowT], KeyT]) -> dict[KeyT, list[RowT]]:
@@ -94,7 +126,11 @@ def split(rows: Sequence[Row]) -> list[Pool]:
             row.track if row.answers else "",
         )
 
-    pools = [Pool(*pair) for pair in grouped(rows, basis).items()]
+    examples = {_ALIKE(row): row for row in rows}
+    bases = list(dict.fromkeys(map(basis, examples.values())))
+    places = {key: bases.index(basis(row)) for key, row in examples.items()}
+    found = grouped(rows, lambda row: places[_ALIKE(row)])
+    pools = [Pool(bases[place], own) for place, own in found.items()]
     return sorted(pools, key=_precedence)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 from harness.base.settings import STAGES, Stage
@@ -23,7 +23,7 @@ from harness.report.insight import (
 from harness.report.leaderboard import measured
 from harness.report.measures import CODES, SCORES
 from harness.report.pools import cautions, flags, grouped
-from harness.report.rows import Row, sample, totals
+from harness.report.rows import Arm, Row, sample, totals
 from harness.report.statistics import Estimate, Weighting, difference, estimate
 
 
@@ -97,8 +97,12 @@ class Profile:
         return [mode for mode in self.failure_modes if mode.leading]
 
 
-def profile(rows: Sequence[Row], rivals: Rivals, weighting: Weighting = "tasks") -> Profile:
+def profile(
+    rows: Sequence[Row], rivals: Rivals, weighting: Weighting = "tasks", arm: Arm | None = None
+) -> Profile:
+    """`arm` is that of its clean runs, where the caller has it."""
     clean = [row for row in rows if row.clean]
+    arm = arm or Arm(clean)
     errors = [error for row in clean for error in row.errors]
     first = Counter(_first_error(row) for row in clean)
     by_codes = grouped(clean, lambda row: min(len({error.code for error in row.errors}), 3))
@@ -110,7 +114,7 @@ def profile(rows: Sequence[Row], rivals: Rivals, weighting: Weighting = "tasks")
         cautions=cautions(rows),
         runs=len(clean),
         tasks=len({row.task for row in clean}),
-        measures=measured(clean, weighting),
+        measures=measured(arm, arm.cells, weighting),
         failure_modes=failure_modes(clean, rivals, weighting),
         statuses=dict(Counter(row.status for row in clean).most_common()),
         codes={code: sum(bool(row.values[code]) for row in clean) for code in CODES},
@@ -142,11 +146,11 @@ def _first_error(row: Row) -> str:
 def _tiers(rows: Sequence[Row]) -> dict[str, Finding]:
     """Lite passes three criteria of S1 unseen, so both tiers are scored again without them."""
     tiers: dict[str, list[Row]] = {"lite": [], "standard": []}
-    for row in rows:
+    for row in rows if len({row.tier for row in rows}) > 1 else ():
         values = {**row.values, "s1": row.values["shared_s1"]}
         if row.values["agentic"] is not None:
             values |= totals(values)
-        tiers[row.tier].append(replace(row, tier="", values=values))
+        tiers[row.tier].append(row._replace(tier="", values=values))
     return findings(tiers["lite"], tiers["standard"], SCORES)
 
 

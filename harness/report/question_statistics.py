@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from harness.report.statistics import Z, Difference, Estimate, Weighting, wilson
+from harness.report.statistics import Difference, Estimate, Weighting, Z, wilson
 
 Answers = Mapping[str, Sequence[Sequence[float]]]
 """For each task, its repeats; for each of those, the score of each question."""

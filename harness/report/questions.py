@@ -10,8 +10,8 @@ from harness.agents.registry import METHODS
 from harness.report.compare import Finding, decide
 from harness.report.leaderboard import Board, Entry
 from harness.report.pools import grouped
+from harness.report.question_statistics import question_difference
 from harness.report.rows import Row, answer_sample
-from harness.report.statistics import question_difference
 
 PLAIN = "zero-shot"
 

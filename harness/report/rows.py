@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from statistics import fmean
+from typing import Any, NamedTuple
 
 from harness.base.settings import Stage
 from harness.records.events import FORECAST_ROLE
@@ -22,7 +24,8 @@ from harness.report.measures import (
     STAGE_SCORES,
     stage_of,
 )
-from harness.report.statistics import Answers, Cell, Sample
+from harness.report.question_statistics import Answers
+from harness.report.statistics import Cell, Repeats, Sample
 from harness.stages.rubric import agentic
 from tracks.core.base import TaskScore
 
@@ -32,8 +35,11 @@ _JUDGED_CODES = ("E1", "E3")
 _JUDGED_STAGES = ("plan", "setup", "validate")
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+Setup = tuple[tuple[str, str], ...]
+"""The settings that can change a result, by key."""
+
+
+class Fault(NamedTuple):
     """An error of some `kind`, or without a `code`, the id of a criterion that was not met."""
 
     code: str | None
@@ -45,8 +51,7 @@ class Fault:
     """It follows from another fault of the run, and is not worth listing."""
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     id: str
     """The run folder, relative to the folder that the report was asked for."""
     agent: str
@@ -79,6 +84,12 @@ class Row:
     design: str = ""
     answers: tuple[float, ...] = ()
     """For a row that is ranked question by question: the score of each, in the order of its id."""
+    setup: Setup | None = None
+    """None where the run's record cannot be read."""
+    named: bool = False
+    """Whether the user chose the agent's name."""
+    given_name: str = ""
+    """As in the result. `agent` may have been added to, to keep unlike runs apart."""
 
     @property
     def cell(self) -> Cell:
@@ -94,13 +105,62 @@ class Row:
         return [fault for fault in self.faults if fault.code]
 
 
+class Arm:
+    """One agent's runs. Each measure is gathered once, for all the tables that it is in."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self.cells: dict[Cell, list[Row]] = {}
+        for row in rows:
+            self.cells.setdefault((row.task, row.tier), []).append(row)
+        self._samples: dict[str, dict[Cell, Repeats]] = {}
+
+    def sample(self, measure: str, within: Collection[Cell] | None = None) -> Sample:
+        """Its known values by cell. The measure may also be a kind of error, as `errors` has it."""
+        if measure not in self._samples:
+            self._samples[measure] = {cell: self._values(cell, measure) for cell in self.cells}
+        found = self._samples[measure]
+        return {
+            c: values for c, values in found.items() if values and (within is None or c in within)
+        }
+
+    def rows(self, within: Collection[Cell]) -> list[Row]:
+        return [row for cell, own in self.cells.items() if cell in within for row in own]
+
+    @cached_property
+    def flags(self) -> dict[Cell, set[str]]:
+        return {cell: set().union(*{row.flags for row in own}) for cell, own in self.cells.items()}
+
+    @cached_property
+    def errors(self) -> dict[Cell, Counter[str]]:
+        """How many runs have each kind, written as its code, a blank and its name."""
+        found = {}
+        for cell, own in self.cells.items():
+            each = ({fault[:2] for fault in row.faults if fault.code} for row in own)
+            kinds = Counter(kind for kinds in each for kind in kinds)
+            found[cell] = Counter({f"{code} {kind}": runs for (code, kind), runs in kinds.items()})
+        return found
+
+    def _values(self, cell: Cell, measure: str) -> Repeats:
+        rows = self.cells[cell]
+        if " " in measure:
+            hit = self.errors[cell][measure]
+            return Repeats([1.0] * hit + [0.0] * (len(rows) - hit))
+        return Repeats([value for row in rows if (value := row.values[measure]) is not None])
+
+
+@cache
+def _one_copy(value: Any) -> Any:
+    """Many runs have the same."""
+    return value
+
+
 def flags_of(result: Result) -> tuple[str, ...]:
     names: tuple[str, ...] = ("scripted", "outside_sandbox", "references_reachable", "restricted")
     names += ("recorded", "chose_cases")
     return tuple(name for name in names if getattr(result, name))
 
 
-def rows_of(run: str, result: Result) -> list[Row]:
+def rows_of(run: str, result: Result, setup: Setup | None = None, named: bool = False) -> list[Row]:
     """One row by the evidence grader, and another if the run was judged."""
     assert result.scores is not None
     usage = result.usage
@@ -108,9 +168,9 @@ def rows_of(run: str, result: Result) -> list[Row]:
     amounts = {"turns": usage.turns, "seconds": usage.seconds, "cost_usd": usage.cost_usd}
     row = Row(
         id=run,
-        agent=result.name,
+        agent=sys.intern(result.name),
         model=result.model,
-        task=result.task,
+        task=sys.intern(result.task),
         track=result.track,
         tier=result.tier,
         status=result.status,
@@ -129,6 +189,9 @@ def rows_of(run: str, result: Result) -> list[Row]:
         grade=result.probe.grade if result.probe else None,
         start_at=result.start_at,
         design=result.agent,
+        setup=setup and _one_copy(setup),
+        named=named,
+        given_name=sys.intern(result.name),
         findings=result.findings,
         coverage=result.coverage,
         asked=FORECAST_ROLE in usage.roles,
@@ -156,7 +219,7 @@ def by_question(row: Row, task_score: TaskScore) -> Row:
         raise ValueError("it has no score from 0 to 1 for each question")
     cost = row.values["cost_usd"]
     values = {**row.values, COST_PER_QUESTION: None if cost is None else cost / len(answers)}
-    return replace(row, tier=NO_TIER, answers=answers, values=values)
+    return row._replace(tier=NO_TIER, answers=answers, values=values)
 
 
 def answer_sample(rows: Iterable[Row]) -> Answers:
@@ -191,7 +254,7 @@ def _judged(row: Row, result: Result) -> Row:
     if any(values[name] is None and row.values[name] is not None for name in STAGE_SCORES):
         values |= dict.fromkeys(("agentic", "overall", *_JUDGED_CODES))
     faults = _faults(result, errors, criteria)
-    return replace(row, grader=f"judge {judged.model}", values=values, faults=faults)
+    return row._replace(grader=f"judge {judged.model}", values=values, faults=faults)
 
 
 def _counts(
@@ -209,7 +272,7 @@ def _faults(
     result: Result, errors: Sequence[RunError], criteria: Sequence[Criterion]
 ) -> tuple[Fault, ...]:
     def turn(turns: Sequence[int], stage: Stage) -> int | None:
-        return turns[0] if turns else _nearest_turn(result, stage)
+        return turns[0] if turns else nearest_turn(result, stage)
 
     faults = [
         Fault(e.code, sys.intern(e.kind), e.stage, turn(e.turns, e.stage), e.recovered)
@@ -223,10 +286,10 @@ def _faults(
             faults.append(Fault(None, sys.intern(name), stage, turn(turns, stage), implied=implied))
     if result.status == "violation":
         faults.append(Fault(None, "violation", "submit", turn((), "submit")))
-    return tuple(faults)
+    return tuple(map(_one_copy, faults))
 
 
-def _nearest_turn(result: Result, stage: Stage) -> int | None:
+def nearest_turn(result: Result, stage: Stage) -> int | None:
     """What was left undone has no turn: point at where the agent went on without it."""
     wanted = "submit" if stage == "submit" else "inference"
     last = result.actions[-1].turn if result.actions else None

@@ -119,8 +119,9 @@ def difference(first: Sample, second: Sample) -> Difference | None:
     mean, tasks = fmean(means_b) - fmean(means_a), len(means_a)
 
     def found(reach: float | None, p: float | None) -> Difference:
-        ends = (None, None) if reach is None else (max(mean - reach, -1.0), min(mean + reach, 1.0))
-        return Difference(fmean(means_a), fmean(means_b), mean, *ends, p, tasks)
+        low = None if reach is None else max(mean - reach, -1.0)
+        high = None if reach is None else min(mean + reach, 1.0)
+        return Difference(fmean(means_a), fmean(means_b), mean, low, high, p, tasks)
 
     reach, p, repeats = _gap_here(a, b, weights, mean)
     if tasks > 1:
@@ -234,8 +235,9 @@ def _interval_here(
     )
     run, made_up = _one_run(cells, weights), _made_up(mean, share)
     padding = sum((run * (value - mean)) ** 2 for value in made_up)
-    reach = _quantile(_freedom(cells, weights)) * math.sqrt(noise + padding)
-    return _ends(mean, (mean + run * sum(made_up)) / (1 + 2 * run), reach, share)
+    whole = 1 + 2 * run * share  # the made-up values of a share also pull it to the middle
+    reach = _quantile(_freedom(cells, weights)) * math.sqrt(noise + padding) / whole
+    return _ends(mean, (mean + run * sum(made_up)) / whole, reach, share)
 
 
 def _freedom(cells: Mapping[Cell, Repeats], weights: Mapping[Cell, float]) -> float:

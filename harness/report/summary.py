@@ -14,7 +14,7 @@ from harness.report.loading import CAUSES, Filter, Runs, Spoiled, Unscored
 from harness.report.pools import Basis, Pool, cautions, grouped, split
 from harness.report.profiles import Profile, profile
 from harness.report.questions import Crossing, crossing
-from harness.report.statistics import Weighting
+from harness.report.statistics import Intervals, Weighting
 
 REPORT_FORMAT = 1
 
@@ -44,6 +44,8 @@ class PoolSummary:
 class Summary:
     format: int
     weighting: Weighting
+    intervals: Intervals
+    """The kind that the pages open with. An estimate always holds both."""
     filter: Filter
     runs: int
     pools: list[PoolSummary]
@@ -55,13 +57,16 @@ class Summary:
     forks: list[Search]
 
 
-def summarise(runs: Runs, weighting: Weighting = "tasks") -> tuple[Summary, list[Pool]]:
+def summarise(
+    runs: Runs, weighting: Weighting = "tasks", intervals: Intervals = "these"
+) -> tuple[Summary, list[Pool]]:
     """The summary, and the pools of runs behind its pools, in the same order."""
     pools = split(runs.rows)
     causes = Counter(run.cause for run in runs.unscored)
     summary = Summary(
         format=REPORT_FORMAT,
         weighting=weighting,
+        intervals=intervals,
         filter=runs.wanted,
         runs=len({row.id for row in runs.rows}),
         pools=[_pool_summary(pool, weighting) for pool in pools],
@@ -81,7 +86,7 @@ def as_json(data: Any) -> str:
 
 def _pool_summary(pool: Pool, weighting: Weighting) -> PoolSummary:
     clean = pool.clean
-    found = boards(clean, weighting)
+    found = boards(pool.arms, weighting)
     about = (pool.basis, pool.basis.label, len(pool.rows), cautions(pool.rows), found)
     if pool.basis.direct:
         worth_it = [board for board in found if board.task or board.shared_cells > 1]
@@ -89,5 +94,5 @@ def _pool_summary(pool: Pool, weighting: Weighting) -> PoolSummary:
     rivals = Rivals(clean)
     agents = grouped(pool.rows, lambda row: row.agent)
     order = dict.fromkeys([*(entry.agent for entry in found[0].agents), *sorted(agents)])
-    profiles = [profile(agents[name], rivals, weighting) for name in order]
+    profiles = [profile(agents[name], rivals, weighting, pool.arms.get(name)) for name in order]
     return PoolSummary(*about, profiles)

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import Literal
+
+from pydantic import TypeAdapter
 
 from harness.base.errors import UserError
-from harness.base.stored import load
 from harness.records import events as ev
 from harness.records import paths
 from harness.records.events import Observation
-from harness.records.record import PICTURES, TASK_SCORE_FILE, TRACE_FILE
+from harness.records.record import PICTURES, TEXTS_FILE, TRACE_FILE
 from harness.records.result import Result, TaggedAction
 from harness.records.trace import read_trace
-from harness.report.folder import MAX_TRACE_BYTES, inside, read_picture
-from tracks.core.base import CaseScore, TaskScore
+from harness.report.folder import MAX_TRACE_BYTES, inside, read_picture, read_task_score
+from tracks.core.base import CaseScore
 
 QUESTIONS_SHOWN = 50
-_WORST_CASES = 10
+_WORST_CASES = 200
+_TEXTS = TypeAdapter(dict[str, dict[str, str]])
 _TOOLS = ("execute_code", "view_image", "submit_results")
 
 
@@ -29,7 +33,7 @@ class Action:
     tag: TaggedAction | None
     result: ev.ToolResult | None = None
     observation: Observation | None = None
-    type: str = "action"
+    type: Literal["action"] = "action"
 
     @property
     def known_tool(self) -> bool:
@@ -46,6 +50,11 @@ class Action:
         return json.dumps(arguments, indent=1, ensure_ascii=False) if arguments else ""
 
     @property
+    def output(self) -> str:
+        done = self.result
+        return (done.error or f"{done.stdout}\n{done.stderr}").strip() if done else ""
+
+    @property
     def failed(self) -> bool:
         found = self.result
         return bool(found and (found.exit_code or found.error or found.ended_by))
@@ -57,8 +66,12 @@ class Turn:
     parts: list[Action | ev.Event] = field(default_factory=list)
 
     @property
+    def actions(self) -> list[Action]:
+        return [part for part in self.parts if isinstance(part, Action)]
+
+    @property
     def stage(self) -> str:
-        return next((p.tag.stage for p in self.parts if isinstance(p, Action) and p.tag), "none")
+        return next((action.tag.stage for action in self.actions if action.tag), "none")
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,15 @@ class WorstCase:
     name: str
     score: CaseScore
     picture: tuple[bytes, str] | None
+    texts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Cases:
+    worst: list[WorstCase]
+    count: int
+    why: str
+    """Of the task score."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +100,7 @@ class Asked:
 
 def questions(folder: Path, events: Sequence[ev.Event]) -> list[Asked]:
     """Of a run without a sandbox, the wrong ones first."""
-    cases = load(inside(folder, TASK_SCORE_FILE), TaskScore).cases
+    cases = read_task_score(folder).cases
     answers = [e for e in events if isinstance(e, ev.Answered) and e.case in cases]
     answers.sort(key=lambda answer: (cases[answer.case].score or 0.0, answer.turn))
     asked = {answer.turn: Asked(answer, cases[answer.case], []) for answer in answers}
@@ -109,6 +131,8 @@ def turns(events: Sequence[ev.Event], result: Result) -> list[Turn]:
             part = event
         if part is not None:
             found.setdefault(event.turn, Turn(event.turn)).parts.append(part)
+    for tag in () if events else result.actions:  # a shared run has no trace
+        found.setdefault(tag.turn, Turn(tag.turn)).parts.append(Action(ev.ToolCall(tool=""), tag))
     return list(found.values())
 
 
@@ -125,22 +149,29 @@ def plan(folder: Path, events: Sequence[ev.Event]) -> tuple[str | None, tuple[by
     return text.text if text else None, picture
 
 
-def worst_cases(folder: Path, pictures: bool) -> tuple[list[WorstCase], int]:
-    """The lowest-scoring cases and any other that has a picture; and how many there are in all."""
+def cases(folder: Path, withheld: bool) -> Cases:
+    """The lowest scores first, and any other case that has a picture."""
     try:
-        cases = load(inside(folder, TASK_SCORE_FILE), TaskScore).cases
+        scored = read_task_score(folder)
     except UserError:
-        return [], 0
-    drawn = {path.stem for path in (folder / PICTURES).glob("*.png")} if pictures else set()
-    order = sorted(cases, key=lambda c: (2.0 if cases[c].score is None else cases[c].score, c))
-    return [
+        return Cases([], 0, "")
+    found, texts = scored.cases, {} if withheld else _texts(folder)
+    drawn = set() if withheld else {path.stem for path in (folder / PICTURES).glob("*.png")}
+    order = sorted(found, key=lambda c: (2.0 if found[c].score is None else found[c].score, c))
+    worst = [
         WorstCase(
             name,
-            cases[name],
-            read_picture(folder, str(PurePosixPath(PICTURES, f"{name}.png")))
-            if name in drawn
-            else None,
+            found[name],
+            read_picture(folder, f"{PICTURES}/{name}.png") if name in drawn else None,
+            texts.get(name, {}),
         )
         for place, name in enumerate(order)
         if place < _WORST_CASES or name in drawn
-    ], len(cases)
+    ]
+    return Cases(worst, len(found), "" if withheld else scored.why)
+
+
+def _texts(folder: Path) -> dict[str, dict[str, str]]:
+    with suppress(UserError, OSError, ValueError):
+        return _TEXTS.validate_json(inside(folder, f"{PICTURES}/{TEXTS_FILE}").read_bytes())
+    return {}

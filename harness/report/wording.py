@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from harness.records.endings import describe_cause
-from harness.report.compare import Comparison
+from harness.report.compare import Comparison, Finding
 from harness.report.failures import FailureMode
 from harness.report.leaderboard import Board, Entry
 from harness.report.loading import CAUSES, Spoiled, Unscored
-from harness.report.measures import TITLES, counted
+from harness.report.measures import TITLES, counted, shown, signed_bounds
 from harness.report.profiles import Profile
-from harness.report.statistics import Weighting
-from harness.report.summary import Summary
+from harness.report.statistics import MAX_REPEATS, Intervals, Weighting
+from harness.report.summary import PoolSummary, Summary
 
 
 def labelled(agent: str, flags: list[str]) -> str:
@@ -21,30 +21,99 @@ def labelled(agent: str, flags: list[str]) -> str:
     return f"{agent} ({', '.join(flag.replace('_', ' ') for flag in flags)})" if flags else agent
 
 
-def scope_note(board: Board) -> str:
+def answer(board: Board, on: Intervals = "these") -> str:
+    """Who leads, whether that is beyond noise, and what would settle it."""
+    entries = {entry.agent: entry for entry in board.ranked}
+
+    def name(agent: str) -> str:
+        return agent + " (scripted)" * ("scripted" in entries[agent].flags)
+
+    if not entries:
+        return ""
+    lead, top = board.lead, board.lead.first if board.lead else board.ranked[0].agent
+    measure = "an accuracy" if board.questions else "an Overall"
+    score = f"{measure} of {shown(entries[top].mean('overall'))}"
+    if lead is None:
+        return f"{name(top)} has {score}. There is no other agent to set it against."
+    first, gap = "Of the models, " * lead.among_models + name(top), lead.gap.on(on)
+    points, second = shown(abs(gap.mean)), name(lead.second)
+    if points == shown(0):
+        return f"{first} and {second} are level, with {score}."
+    side = "ahead of" if gap.mean > 0 else "behind, if each task weighs the same,"
+    noise = noise_note(gap, on, bool(board.questions))
+    return f"{first} leads with {score}, {points} points {side} {second}. {noise}"
+
+
+def noise_note(gap: Finding, on: Intervals, questions: bool = False) -> str:
+    reach = f" (95% interval {signed_bounds(gap)})" if gap.low is not None else ""
+    if gap.decided:
+        return f"The gap is beyond noise{reach}, so it needs no more repeats."
+    if questions or (on == "any" and gap.tasks > 1):
+        remedy = f"Only more {'questions' if questions else 'tasks'} would settle it."
+    elif gap.repeats is None:
+        remedy = f"Even {MAX_REPEATS:,} repeats would not settle a gap this small."
+    else:
+        remedy = f"About {gap.repeats:,} repeats of each task would settle a gap of this size."
+    return f"The gap is within noise{reach}. {remedy}"
+
+
+def interval_note(
+    on: Intervals = "these", one_task: bool = False, paired: bool = False, questions: bool = False
+) -> str:
+    """What the intervals speak of, and how they were made."""
+    if questions:
+        method = "Agresti and Min's, paired" if paired else "Wilson's"
+        return f"The 95% intervals are over questions ({method}), and repeats do not narrow them."
+    padded = "widened as if one more {} had scored 0 and another 100"
+    if one_task or on == "these":
+        which = "this task only" if one_task else "these tasks"
+        return (
+            f"The 95% intervals say what more runs would give on {which}. They are t-intervals "
+            f"from the spread between repeats, {padded.format('run')}."
+        )
+    method = (
+        "paired t-intervals over the tasks, widened for luck"
+        if paired
+        else (f"t-intervals over the tasks, {padded.format('task')}")
+    )
+    return f"The 95% intervals say what other tasks like these would give. They are {method}."
+
+
+def probe_interval_note(on: Intervals) -> str:
+    """A task's probe is the unit, as a task is elsewhere."""
+    return interval_note(on).replace("task", "probe")
+
+
+def scope_note(board: Board, on: Intervals = "these") -> str:
     """On what the agents were ranked, and of what the intervals speak."""
     if not board.agents:
         return "Every run here had a probe or --start-at, and those are not ranked."
-    if board.questions:
-        apart = " An agent without a rank lacks some of them." * (board.ranked != board.agents)
-        return (
-            f"Ranked on {counted(board.questions, 'question')}.{apart} The 95% intervals are "
-            "Wilson's, over questions, and repeats do not narrow them."
-        )
     if not board.ranked:
         ranking = "Not ranked: the agents share no task and tier with a known Overall."
+    elif board.questions:
+        ranking = f"Ranked on {counted(board.questions, 'question')}."
     else:
-        cells, tasks = counted(board.shared_cells, "cell"), counted(board.ranked[0].tasks, "task")
-        ranking = f"Ranked on the {cells} (task × tier) that the agents share, in {tasks}."
-        if left_out := sum(entry.left_out for entry in board.agents):
-            ranking += f" Left out: {counted(left_out, 'run')} on other cells."
-        if len(board.ranked) < len(board.agents):
-            ranking += " An agent without a rank lacks some of them, and is shown on its own cells."
-    if board.one_task:
-        return f"{ranking} The 95% intervals are over runs, and hold for this task only."
-    alone = " Where an agent has one task, they are over runs: this task only."
-    return f"{ranking} The 95% intervals are over tasks." + alone * any(
-        entry.tasks == 1 for entry in board.agents
+        ranking = f"Ranked on the {counted(board.ranked[0].tasks, 'task')} that the agents share."
+    if left_out := sum(entry.left_out for entry in board.agents):
+        ranking += f" Left out: {counted(left_out, 'run')} of a task or tier that others lack."
+    if 0 < len(board.ranked) < len(board.agents):
+        ranking += " An agent without a rank lacks some of them, and is shown on its own runs."
+    alone = not (board.one_task or board.questions) and any(e.tasks == 1 for e in board.agents)
+    method = interval_note(on, board.one_task, questions=bool(board.questions))
+    return f"{ranking} {method}" + " An agent with one task has them for this task only." * alone
+
+
+def caption(summary: Summary, pool: PoolSummary, board: Board | None = None) -> str:
+    """Which runs a figure or a table shows."""
+    scope = (
+        {"task": board.task, "track": not board.task and board.track, "tier": board.tier}
+        if board
+        else {}
+    )
+    narrowed = "".join(f", {part} {name}" for part, name in scope.items() if name)
+    weighting = weighting_note(summary.weighting if board else "tasks")
+    return " ".join(
+        filter(None, [f"{pool.basis.title}{narrowed}.", filter_note(summary), weighting])
     )
 
 
@@ -64,7 +133,7 @@ def mode_name(mode: FailureMode) -> str:
 
 def main_failure(agent: Profile) -> str:
     if not agent.leading:
-        return "No failure mode goes with lost score." if agent.runs else "No clean run."
+        return "No failure cost it any score." if agent.runs else "No run without a probe."
     mode = agent.leading[0]
     return (
         f"{mode.title} ({mode_name(mode)}), in {mode.runs:,} of {counted(agent.runs, 'run')}, "
@@ -72,22 +141,23 @@ def main_failure(agent: Profile) -> str:
     )
 
 
-def comparison_note(comparison: Comparison) -> str:
-    found = {name: x for name, x in comparison.differences.items() if x.verdict != "not tested"}
+def comparison_note(comparison: Comparison, on: Intervals = "these") -> str:
+    found = {
+        name: x.on(on) for name, x in comparison.differences.items() if x.verdict != "not tested"
+    }
+    questions = bool(comparison.questions)
     if decided := [f"{TITLES[name]} {x.verdict}" for name, x in found.items() if x.decided]:
-        answer = f"B against A: {', '.join(decided)}."
+        told = f"B against A: {', '.join(decided)}."
     elif all(x.verdict == "about the same" for x in found.values()):
-        answer = "A and B are about the same: every interval lies within 5 points of zero."
+        told = "A and B are about the same: every interval lies within 5 points of zero."
     else:
-        answer = "There are too few runs to tell A from B. Add tasks or repeats."
-    if comparison.questions:
-        answer = of_questions(answer).replace("Add tasks or repeats", "Add tasks")
-        return f"{answer}\nPaired over {counted(comparison.questions, 'question')}."
-    if comparison.tasks == 1:
-        basis = "Intervals are over runs, and hold for this task only."
-    else:
-        basis = f"Paired over {comparison.tasks} tasks."
-    return f"{answer}\n{basis} Codes are in per cent of runs. Only p is corrected, not intervals."
+        told = f"There are too few {'questions' if questions else 'runs'} to tell A from B."
+        if "overall" in found:
+            told += f" In Overall: {noise_note(found['overall'], on)}"
+    method = interval_note(on, comparison.tasks == 1, paired=True, questions=questions)
+    if questions:
+        return f"{told}\nPaired over {counted(comparison.questions, 'question')}. {method}"
+    return f"{told}\n{method} Codes are in per cent of runs. Only p is corrected, not intervals."
 
 
 def of_questions(verdict: str) -> str:

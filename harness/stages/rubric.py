@@ -14,6 +14,7 @@ from harness.stages.story import Story, Verdict, degeneracy
 
 WEIGHTS: dict[Stage, float] = dict(zip(STAGES, (0.25, 0.15, 0.35, 0.15, 0.10), strict=True))
 MAX_FAILURES = 5
+_NOT_ALIKE = "No output is missing, and they differ. Whether they are right is not tested here."
 _NOT_CHECKED = Verdict(None, "The trace holds no check of the outputs.")
 
 
@@ -148,7 +149,7 @@ def substantial(story: Story) -> Verdict:
     if not whole.met:
         return whole
     reason = degeneracy(story.submission or {})
-    why = f"The set is degenerate: {reason}." if reason else "The set is whole and not degenerate."
+    why = f"The set says nothing: {reason}." if reason else _NOT_ALIKE
     return Verdict(reason is None, why, whole.steps)
 
 

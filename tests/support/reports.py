@@ -76,7 +76,7 @@ def write_run(root, made, text="text", folder=None):
         cell=made.cell,
     )
     snapshots = (
-        Snapshot(path="workspace/plan/plan.md", sha256="", text=f"The plan: {text}"),
+        Snapshot(path="workspace/plan/plan.md", sha256="", text=f"# The plan\n{text}"),
         Snapshot(path="workspace/plan/plan.png", sha256="", file="snapshots/plan.png"),
     )
     seen = Observation(read=(f"data/{text}",), snapshots=snapshots)

@@ -7,19 +7,12 @@ import pytest
 from defusedxml import ElementTree
 
 from harness.base.errors import UserError
-from harness.report import build
 from harness.report.build import write_report
 from tests.support.cli import medstage, medstage_json
 from tests.support.reports import error, result, wordy, write_run
 
 PATIENT = "MrsExample"
 FORMULA = '=HYPERLINK("x";$A$1)|<b>'
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Figures take most of the time, and hold nothing from within a run."""
-    monkeypatch.setattr(build, "figures", lambda board, caption: {})
 
 
 def everything(out):
@@ -66,7 +59,6 @@ def test_a_report_of_nothing_but_faults_says_so(tmp_path):
     assert "No run has a score yet" in (tmp_path / "report/index.html").read_text()
 
 
-@pytest.mark.usefixtures("undrawn")
 class TestPages:
     @pytest.mark.parametrize("restricted", [False, True])
     def test_sharing_and_restricted_runs_leave_out_images_and_text(self, tmp_path, restricted):
@@ -126,11 +118,11 @@ class TestPages:
             write_run(runs, result(name, "t2", tier="standard"))
             write_run(runs, result(name, start_at="submit", evidence="inferred"))
         write_report(runs, out, run_pages=run_pages)
-        assert len(list(out.glob("runs/*"))) == {"all": 9, "examples": 3}[run_pages]
+        assert len(list(out.glob("runs/*.html"))) == {"all": 9, "examples": 3}[run_pages]
         assert len({path.name.lower() for path in out.glob("agents/*")}) == 9
         for page in out.rglob("*.html"):
             for target, anchor in re.findall(
-                r'(?:href|src)="([^":#]*)#?([^":]*)"', page.read_text()
+                r'(?:href|src)="([^":#?]*)(?:\?[^"#]*)?#?([^":]*)"', page.read_text()
             ):
                 content = (page.parent / target if target else page).read_bytes()
                 assert not anchor or f'id="{anchor}"'.encode() in content

@@ -1,8 +1,7 @@
 import pytest
 
-from harness.report import wording
-from harness.report.leaderboard import board, boards
-from harness.report.pools import cautions, split
+from harness.report import leaderboard, wording
+from harness.report.pools import arms_of, cautions, split
 from tests.support.reports import criterion, error, result, rows
 
 # Liu et al., arXiv 2606.01961: Overall, then segmentation, enhancement, VQA, report, detection.
@@ -16,6 +15,14 @@ PAPER = {
 }
 # Runs per task, in tens. Five of the eight segmentation tasks had twice as many.
 PAPER_RUNS = ([2] * 5 + [1] * 3, [1] * 2, [1] * 5, [1] * 5, [1] * 4)
+
+
+def board(own, *weighting):
+    return leaderboard.board(arms_of(own), *weighting)
+
+
+def boards(own):
+    return leaderboard.boards(arms_of(own))
 
 
 def ranks(found):

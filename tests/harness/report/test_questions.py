@@ -6,7 +6,7 @@ from scipy.stats import binomtest, chi2
 from harness.report.build import write_report
 from harness.report.compare import compare
 from harness.report.loading import load_runs
-from harness.report.statistics import question_difference, question_estimate
+from harness.report.question_statistics import question_difference, question_estimate
 from tests.support.provider import Provider
 from tests.support.questions import patient, qa_task
 from tests.support.reports import result, write_run

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,3 +87,36 @@ def test_equal_agents_are_seldom_told_apart(world, tasks):
 def test_a_large_gap_is_mostly_found(tasks):
     _, power = intervals.true_gap(intervals.WORLDS["ceiling"], tasks, repeats=10, trials=200)
     assert power > 0.6
+
+
+def test_on_these_tasks_the_interval_narrows_with_repeats():
+    a, b = ([0.1 + gain, 0.3 + gain] * 50 for gain in (0, 0.05))
+    few, many = (estimate(by_task(a[:n], [x + 0.6 for x in a[:n]])) for n in (4, 100))
+    assert many.high - many.low > 0.9 and few.these_tasks.high - few.these_tasks.low < 0.6
+    # Two strata with a variance of 1/99 each, and two made-up runs that weigh 1/200.
+    reach = stats.t.ppf(0.975, 199) * (2 / 4 / 99 / 100 + 2 * (0.5 / 200) ** 2) ** 0.5 / 1.01
+    assert (many.these_tasks.low, many.these_tasks.high) == pytest.approx(
+        (0.5 - reach, 0.5 + reach)
+    )
+    gap = difference(by_task(a, a), by_task(b, b))
+    assert gap.low < 0 < gap.these_tasks.low
+
+
+@pytest.mark.parametrize("tasks", [2, 24])
+@pytest.mark.parametrize("world", ["ceiling", "middle, all or nothing"])
+def test_on_these_tasks_intervals_cover_the_truth_and_seldom_mislead(world, tasks):
+    world = intervals.WORLDS[world]
+    assert intervals.coverage(world, tasks, 5, trials=200, on="these") >= 0.92
+    assert intervals.true_gap(world, tasks, 5, trials=200, on="these")[0] >= 0.92
+    assert intervals.false_findings(world, tasks, 5, trials=40, on="these") <= 0.08
+
+
+def test_the_repeats_that_it_asks_for_find_the_gap():
+    def gap(repeats):
+        sides = ([random.normal(mean, 0.15, repeats) for _ in range(4)] for mean in (0.5, 0.56))
+        return difference(*(by_task(*side) for side in sides)).these_tasks
+
+    random = np.random.default_rng(0)
+    needed = gap(2000).repeats
+    assert 25 <= needed <= 35  # 2 × (2.8 × 0.15 / 0.06)² / 4 is 24.5, before the made-up runs
+    assert 0.75 <= np.mean([gap(needed).p < 0.05 for _ in range(200)]) <= 0.92
