@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import medstage
+from harness.scoring.worker import _nursery
 from tracks.catalog.definitions import definitions
 from tracks.catalog.registry import get_track
 
@@ -33,6 +34,7 @@ def used() -> tuple[float, float]:
 
 def play(task: str, episodes: int) -> tuple[list[float], list[float]]:
     seconds, memory = [], []
+    _nursery.stop()  # or this task would gain from the imports of the one before
     with medstage.Environment(task, sandbox="bubblewrap") as environment:
         for seed in range(episodes):
             before, _ = used()

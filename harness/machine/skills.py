@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.base.errors import UserError
+from harness.base.untrusted import printable
 from tracks.kit.text import decode
 
 SKILL_FILE = "SKILL.md"
@@ -81,7 +82,7 @@ def front_matter(text: str) -> dict[str, str]:
     found = {key.strip().lower(): " ".join(v.split()) for key, v in given if isinstance(v, str)}
     if not 0 < len(found.get("description", "")) <= _MAX_DESCRIPTION:
         raise ValueError(f"it needs a `description` of at most {_MAX_DESCRIPTION:,} characters")
-    return {"name": found.get("name", ""), "description": found["description"]}
+    return {"name": found.get("name", ""), "description": printable(found["description"])}
 
 
 def read_skills(folder: Path | None) -> Skills:
