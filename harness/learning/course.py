@@ -42,7 +42,7 @@ class Options(Frozen):
     test: Several[str] = ()
     train_draws: Draws = 4
     choose_draws: Draws = 8
-    test_draws: Draws = 8
+    test_draws: Draws = 16
 
 
 @dataclass(frozen=True)
