@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,8 @@ from harness.stages.grader import CRITERIA, ERROR_KINDS
 
 TURNS = 33
 AGENTS, TASKS = 6, 24
-SIZES = (2_500, 5_000, 10_000)
+SIZES = (10_000, 100_000)
+WITH_ALL_PAGES, ADDED = 5_000, 100
 _WHY = "A sentence of the usual length, which names the evidence that the rule rests on."
 
 
@@ -101,7 +103,7 @@ def make_runs(root: Path, start: int, stop: int) -> None:
     (shared / "trace.jsonl").write_text(_trace())
     grid = (c for _ in count() for c in product(range(AGENTS), range(TASKS), ("lite", "standard")))
     for number, cell in enumerate(islice(grid, start, stop), start):
-        folder = root / f"run-{number:05}"
+        folder = root / f"run-{number:06}"
         folder.mkdir()
         for name in ("run.json", "trace.jsonl"):
             os.link(shared / name, folder / name)
@@ -111,7 +113,8 @@ def make_runs(root: Path, start: int, stop: int) -> None:
 def _report(runs: Path, out: Path, pages: str) -> dict[str, float]:
     command = [sys.executable, "-m", "medstage", "report", runs, "--out", out, "--run-pages", pages]
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    quiet: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    process = subprocess.Popen(command, env=os.environ | {"MEDSTAGE_CACHE": f"{out}.cache"}, **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed")
@@ -122,16 +125,34 @@ def _report(runs: Path, out: Path, pages: str) -> dict[str, float]:
     }
 
 
+def _opening_seconds(out: Path) -> dict[str, float]:
+    """Until each page has loaded and drawn its table. Empty without Chromium."""
+    if not (program := shutil.which("chromium")):
+        return {}
+    from playwright.sync_api import sync_playwright
+
+    seconds = {}
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program).new_page()
+        for name in ("index", "list"):
+            start = time.perf_counter()
+            page.goto((out / f"{name}.html").as_uri())
+            page.locator("tbody tr").first.wait_for()
+            seconds[f"{name}_opens_seconds"] = round(time.perf_counter() - start, 2)
+    return seconds
+
+
 def measure(sizes: tuple[int, ...] = SIZES) -> dict[str, Any]:
-    """With the pages of example runs at each size, and with every run's at the smallest."""
-    figures = {}
+    """Each report from nothing, and then again once a few more runs have come."""
+    figures, made = {}, 0
     with tempfile.TemporaryDirectory() as folder:
         runs = Path(folder, "runs")
-        for start, size in zip((0, *sizes), sizes, strict=False):
-            make_runs(runs, start, size)
-            figures[f"runs_{size}"] = _report(runs, Path(folder, f"report-{size}"), "examples")
-            if not start:
-                figures[f"runs_{size}_all_pages"] = _report(runs, Path(folder, "whole"), "all")
+        for size, pages in [(WITH_ALL_PAGES, "all"), *((size, "examples") for size in sizes)]:
+            out = Path(folder, f"report-{size}-{pages}")
+            make_runs(runs, made, size)
+            first = _report(runs, out, pages) | _opening_seconds(out)
+            make_runs(runs, size, made := size + ADDED)
+            figures[f"{size} runs, pages of {pages}"] = first | {"again": _report(runs, out, pages)}
     return figures
 
 
