@@ -114,7 +114,9 @@ def _report(runs: Path, out: Path, pages: str) -> dict[str, float]:
     command = [sys.executable, "-m", "medstage", "report", runs, "--out", out, "--run-pages", pages]
     start = time.perf_counter()
     quiet: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-    process = subprocess.Popen(command, env=os.environ | {"MEDSTAGE_CACHE": f"{out}.cache"}, **quiet)
+    process = subprocess.Popen(
+        command, env=os.environ | {"MEDSTAGE_CACHE": f"{out}.cache"}, **quiet
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed")

@@ -23,8 +23,9 @@ from typing import Any
 
 SAMPLES = Path(os.environ.get("MEDSTAGE_TEST_SHARED") or Path(__file__).parents[2] / "shared")
 KITS_MASK = SAMPLES / "data/kits19_labels/case_00000/segmentation.nii.gz"
-TARGET_SPEEDUP = {"plain": 15, "float": 8, "stray": 8}
+TARGET_SPEEDUP = {"plain": 80, "float": 50, "stray": 8}
 TARGET_MIB = 500
+ORGANS = ("100 labels", "the same voxels as one label", "the largest label alone")
 METRICS = ("dice", "nsd", "hd95")
 Scorer = Callable[[Path, Path], dict[str, float]]
 
@@ -47,13 +48,43 @@ def _make(reference: Path, folder: Path) -> None:
     nib.save(nib.Nifti1Image(output, image.affine), folder / "stray.nii.gz")
 
 
+def _make_organs(reference: Path, folder: Path) -> None:
+    """Three tasks on the CT's grid: 100 ellipsoids; the same as one label; the largest alone.
+
+    Their volumes run from 1 ml to 1.5 l, and sum to about 10 l, much as an adult's organs do.
+    """
+    import nibabel as nib
+    import numpy as np
+
+    image: Any = nib.load(reference)
+    spacing, random = np.array(image.header.get_zooms()), np.random.default_rng(0)
+    organs, alone = np.zeros(image.shape, np.uint8), np.zeros(image.shape, np.uint8)
+    for label, ml in enumerate([1500, 1200, 1200, *np.geomspace(350, 1, 97)], 1):
+        stretch = np.exp(random.normal(0, 0.25, 3))
+        radii = (ml * 750 / np.pi) ** (1 / 3) * stretch / stretch.prod() ** (1 / 3) / spacing
+        radii = np.minimum(radii, np.array(image.shape) / 2 - 5).astype(int)
+        corner = random.integers(4, np.array(image.shape) - 2 * radii - 4)
+        axes = np.ogrid[tuple(slice(-r, r + 1) for r in radii)]
+        inside = sum((axis / r) ** 2 for axis, r in zip(axes, radii, strict=True)) <= 1
+        box = tuple(map(slice, corner, corner + 2 * radii + 1))
+        organs[box][inside] = label
+        alone[box][inside] |= label == 1
+    for name, labels in zip(ORGANS, (organs, np.minimum(organs, 1), alone), strict=True):
+        moved = np.roll(labels, (3, 2, 1), axis=(0, 1, 2))
+        files = {"public/case/image": labels, "private/case/mask": labels, "output": moved}
+        for file, voxels in files.items():
+            (path := folder / name / f"{file}.nii.gz").parent.mkdir(parents=True, exist_ok=True)
+            nib.save(nib.Nifti1Image(voxels, image.affine), path)
+
+
 def _ours() -> Scorer:
     import tracks.segmentation.metrics  # noqa: F401
     from tracks.core.task import Task
     from tracks.segmentation.spec import SegmentationSpec
     from tracks.segmentation.track import Segmentation
 
-    spec = SegmentationSpec(id="kits", track="segmentation", labels={1: "kidney", 2: "tumour"})
+    labels = {label: f"organ {label}" for label in range(1, 101)}
+    spec = SegmentationSpec(id="kits", track="segmentation", labels=labels)
 
     def score(folder: Path, output: Path) -> dict[str, float]:
         track, case = Segmentation(), Task(folder, spec).case("case")
@@ -84,8 +115,8 @@ def _monai() -> Scorer:
 
 
 def _child(job: str, first: Path, second: Path) -> dict[str, float]:
-    if job == "make":
-        _make(first, second)
+    if job.startswith("make"):
+        (_make if job == "make" else _make_organs)(first, second)
         return {}
     score = {"ours": _ours, "monai": _monai}[job]()
     imported = time.process_time()
@@ -124,6 +155,14 @@ def measure(reference: Path = KITS_MASK) -> dict[str, Any]:
                 "met": speedup >= target and ours["peak_mib"] < TARGET_MIB and difference < 1e-5,
             }
     return results
+
+
+def measure_labels(reference: Path = KITS_MASK) -> dict[str, float]:
+    """Our CPU seconds for each of `ORGANS`."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _spawn("make organs", reference, Path(scratch))
+        tasks = {name: Path(scratch, name) for name in ORGANS}
+        return {n: _spawn("ours", t, t / "output.nii.gz")["cpu_seconds"] for n, t in tasks.items()}
 
 
 def main(arguments: list[str]) -> None:

@@ -33,13 +33,20 @@ class Mask:
     def voxels(self) -> Array:
         return self.flat.reshape(self.grid.shape, order="F")
 
+    def blocks(self) -> Iterator[slice]:
+        """Those of `flat` that hold foreground."""
+        for number in np.flatnonzero(self.busy).tolist():
+            yield slice(number << _BLOCK_BITS, (number + 1) << _BLOCK_BITS)
+
+    def is_busy(self, start: int, end: int) -> bool:
+        """Whether foreground may lie between these flat indices."""
+        return bool(self.busy[_blocks_of(start, end)].any())
+
     def foreground(self) -> Iterator[tuple[Array, Array]]:
         """Flat indices in rising order, with their labels, a block at a time."""
-        for number in np.flatnonzero(self.busy).tolist():
-            start = number << _BLOCK_BITS
-            block = self.flat[start : start + (1 << _BLOCK_BITS)]
-            found = np.flatnonzero(block != 0)
-            yield (found + start).astype(np.int32), block[found]
+        for part in self.blocks():
+            found = np.flatnonzero(self.flat[part] != 0)
+            yield (found + part.start).astype(np.int32), self.flat[part][found]
 
     def neighbours(self, index: Array, labels: Array) -> Iterator[Array]:
         """For each face, whether the voxel behind it has the same label. The first axis leads."""
@@ -57,8 +64,20 @@ class Mask:
         return summary.hexdigest()[:16]
 
 
-def tally(labels: Array) -> dict[int, int]:
-    return {label: count for label, count in enumerate(np.bincount(labels).tolist()) if count}
+def _blocks_of(start: int, end: int) -> slice:
+    return slice(start >> _BLOCK_BITS, ((end - 1) >> _BLOCK_BITS) + 1)
+
+
+def runs_of(block: Array) -> tuple[Array, Array]:
+    """The value and the length of each stretch of equal voxels. A mask has few."""
+    firsts = np.concatenate([[0], np.flatnonzero(block[1:] != block[:-1]) + 1])
+    return block[firsts], np.diff(firsts, append=len(block))
+
+
+def tally(labels: Array, lengths: Array | None = None) -> dict[int, int]:
+    """The voxels of each label, but not of the background."""
+    counts = np.bincount(labels, lengths).astype(np.int64).tolist()
+    return {label: count for label, count in enumerate(counts) if label and count}
 
 
 def read_mask(path: Path, grid: Grid, labels: Collection[int] | None) -> Mask:
@@ -75,11 +94,18 @@ def read_mask(path: Path, grid: Grid, labels: Collection[int] | None) -> Mask:
     for start, block in read_blocks(path, header):
         if not header.intercept and not block.view(np.uint8).max():
             continue
-        found, values = _labelled(block, header, allowed)
-        index = turn.index(found + start, header.grid, grid)
-        flat[index] = values
-        busy[index >> _BLOCK_BITS] = True
-        counts.update(tally(values))
+        stored, lengths = runs_of(block)
+        values = _labelled(stored, header, allowed)
+        counts.update(tally(values, lengths))
+        voxels = np.repeat(values.astype(flat.dtype), lengths)
+        if turn == Reorientation():
+            flat[start : (end := start + len(voxels))] = voxels
+            busy[_blocks_of(start, end)] |= values.any()
+        else:
+            found = np.flatnonzero(voxels != 0)
+            index = turn.index(found + start, header.grid, grid)
+            flat[index] = voxels[found]
+            busy[index >> _BLOCK_BITS] = True
     return Mask(grid, flat, dict(sorted(counts.items())), busy)
 
 
@@ -98,17 +124,14 @@ def placement(header: Header, grid: Grid) -> Reorientation:
     return turn
 
 
-def _labelled(block: Array, header: Header, allowed: Array) -> tuple[Array, Array]:
-    """Where a block is not background, and the labels there."""
+def _labelled(values: Array, header: Header, allowed: Array) -> Array:
+    """The labels that these stored values stand for."""
     with np.errstate(all="ignore"):
         if (header.slope, header.intercept) != (1, 0):
-            block = block * np.float64(header.slope) + header.intercept
-        found = np.flatnonzero(block != 0)
-        values = block[found]
+            values = values * np.float64(header.slope) + header.intercept
         if values.dtype.kind == "f":
             values = _whole(values, header)
-            found, values = found[values != 0], values[values != 0]
-    if len(values) and not 0 <= values.min() <= values.max().item() <= MAX_LABEL:
+    if not 0 <= values.min() <= values.max().item() <= MAX_LABEL:
         worst = values.min() if values.min() < 0 else values.max()
         raise InvalidOutput(f"the value {worst:g} is not one of the task's labels")
     values = values.astype(np.uint16)
@@ -116,7 +139,7 @@ def _labelled(block: Array, header: Header, allowed: Array) -> tuple[Array, Arra
         raise InvalidOutput(
             f"the value {values[~allowed[values]][0]} is not one of the task's labels"
         )
-    return found, values
+    return values
 
 
 def _whole(values: Array, header: Header) -> Array:

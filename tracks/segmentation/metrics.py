@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components, maximum_bipartite_matchin
 
 from tracks.core.base import CaseScore
 from tracks.segmentation.grid import Array, Grid
-from tracks.segmentation.masks import Mask, tally
+from tracks.segmentation.masks import Mask, runs_of, tally
 from tracks.segmentation.spec import SegmentationSpec
 from tracks.segmentation.surfaces import Outline, outlines, surface_metrics
 
@@ -70,8 +70,9 @@ def _overlapping(starts: Array, ends: Array, other: Outline) -> tuple[Array, Arr
 def dice_by_label(output: Mask, reference: Mask) -> dict[int, float]:
     """A label that is absent from both masks is left out."""
     common: Counter[int] = Counter()
-    for index, labels in reference.foreground():
-        common.update(tally(labels[output.flat[index] == labels]))
+    for part in reference.blocks():
+        labels = reference.flat[part]
+        common.update(tally(*runs_of(labels * (output.flat[part] == labels))))
     sizes = Counter(output.counts) + Counter(reference.counts)
     return {label: 2 * common[label] / sizes[label] for label in sorted(sizes)}
 

@@ -41,6 +41,8 @@ def test_dice_nsd_and_hd95_equal_monai(tmp_path, seed, monkeypatch):
     from monai import metrics
 
     # Small masks must also cross blocks, and take the search that large ones take.
+    monkeypatch.setattr("tracks.segmentation.surfaces._SLAB_VOXELS", 1 << (9 + seed % 8))
+    monkeypatch.setattr("tracks.segmentation.surfaces._NEAR_VOXELS", (1, 30, 500)[seed % 3])
     monkeypatch.setattr(surfaces, "_FEW", 20)
     monkeypatch.setattr(masks, "_BLOCK_BITS", 10)
     rng = np.random.default_rng(seed)
