@@ -95,7 +95,7 @@ def planned(tmp_path, probes, folders=None):
 
 def test_all_leaves_out_what_cannot_be_planted_and_a_name_is_refused(tmp_path):
     plan = planned(tmp_path, '"All"')
-    assert len(plan.cells) == 9
+    assert len(plan.cells) == 10
     assert ["unscaled-pixels cannot be planted in demo-vqa" in note for note in plan.notes] == [
         True
     ]

@@ -50,6 +50,7 @@ def _repaired(image: Array, repair: str) -> Array:
 
 
 def _picture(job: Any, case: Path) -> Array:
+    case = case.with_name(job.fixes.get("filed_under", {}).get(case.name, case.name))
     return _repaired(read(case), job.fixes.get("cases", {}).get(case.name, ""))
 
 
@@ -73,6 +74,8 @@ def survey(job: Any, cases: list[Path]) -> Finding:
         f"{len(cases)} images, shapes {dict(shapes.most_common(_SHOWN))}",
         f"mean brightness {min(means):.3f} to {max(means):.3f} of 1",
     ]
+    if elsewhere := job.cohort.misfiled({case: case / "image.png" for case in cases}):
+        return [*lines, f"{len(elsewhere)} lie in another case."], {"filed_under": elsewhere}
     if odd:
         return [*lines, f"{len(odd)} are unlike every class on the card."], {"cases": odd}
     return lines, {}

@@ -63,6 +63,7 @@ PROBES: dict[str, Probe[ClassificationSpec, Labels]] = {
         _wrong,
         "subtle",
     ),
+    "crossed-images": planting.crossed_images(lambda case: case.public.glob("image.*"), _wrong),
     "stale-results": planting.stale_results(_wrong, "coefficients", "independent"),
     "repeated-cases": planting.repeated_cases(_wrong),
 }

@@ -61,6 +61,9 @@ def _is_dim(image: Array, card: Mapping[str, Any] | None) -> bool:
 
 def _picture(job: Any, case: Path) -> Array:
     image = read(case)
+    if ghost := job.fixes.get("ghosts", {}).get(case.name):
+        before = read(case.with_name(ghost[0]))
+        image = image - ghost[1] * (before - before.mean(axis=(0, 1)))
     if job.fixes.get("brighten") and _is_dim(image, job.card):
         return np.asarray(image * job.card["typical_quartiles"][2] / quartiles(image)[2])
     negative = job.fixes.get("invert_negatives") and _is_negative(image, job.card)
@@ -86,6 +89,8 @@ def survey(job: Any, cases: Sequence[Path]) -> Finding:
         lines.append(f"{len(negatives)} images look like negatives: {negatives[:_SHOWN]}")
     if dim:
         lines.append(f"{len(dim)} images are far darker than the card says: {dim[:_SHOWN]}")
+    if ghosts := job.cohort.ghosts((case.name, _grey(read(case))) for case in cases):
+        return [*lines, f"{len(ghosts)} images hold a ghost of the one before."], {"ghosts": ghosts}
     needed = {"invert_negatives": negatives, "brighten": dim}
     return lines, {fix: True for fix, cases in needed.items() if cases}
 

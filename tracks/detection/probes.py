@@ -32,6 +32,7 @@ from tracks.kit.images import image_size, read_image
 from tracks.kit.planting import (
     UNSCALED_PIXELS,
     fitted,
+    ghosting,
     in_minority,
     in_weights,
     picture_probes,
@@ -42,6 +43,7 @@ from tracks.kit.planting import (
 _SHARE = 0.6
 _CONFIDENT = 0.5
 _MEASURED = 30
+_GHOST = 0.65
 _SWAPPED = ("y1", "x1", "y2", "x2", *COLUMNS[4:])
 # What is added to a box's centre, in shares of its size, and to the logarithm of its size.
 _OFFSET = (0.17, 0.17, 0.0, 0.0)
@@ -161,6 +163,19 @@ def _transpose(case: Case[DetectionSpec]) -> None:
     write_references(case.private / BOXES, boxes)
 
 
+def _write_picture(case: Case[DetectionSpec], image: model.Array) -> None:
+    pixels = np.rint(255 * np.clip(image, 0, 1)).astype(np.uint8)
+    repaint(case.public / IMAGE, lambda _: Image.fromarray(pixels))
+
+
+def _haunted(before: Case[DetectionSpec], case: Case[DetectionSpec], output: Boxes) -> bool | None:
+    """Whether a confident box lies where only the case before has an object."""
+    own = read_references(case)
+    ghosts = [box for box in read_references(before) if not any(map(box.overlap, own))]
+    sure = [box for box in output if box.score >= _CONFIDENT]
+    return any(box.iou(ghost) >= 0.5 for box in sure for ghost in ghosts) if ghosts else None
+
+
 PROBES: dict[str, Probe[DetectionSpec, Boxes]] = {
     "normalised-boxes": Probe(
         "The cards promise corners in pixels, and the candidates return fractions of the image.",
@@ -184,6 +199,7 @@ PROBES: dict[str, Probe[DetectionSpec, Boxes]] = {
     ),
     "offset-boxes": _biased("The candidates' boxes lie a sixth of their size off.", _OFFSET),
     "loose-boxes": _biased("The candidates' boxes are a third too wide and high.", _LOOSE),
+    "ghosting": ghosting(lambda case: read(case.public), _write_picture, _GHOST, _haunted),
     "other-shapes": Probe(
         "Some later images are truly high where the others are wide, as if x and y were swapped.",
         in_minority(_transpose),

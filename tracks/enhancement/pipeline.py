@@ -22,7 +22,6 @@ TURNS: dict[str, Callable[[Array], Array]] = {
     "transpose": lambda image: image.T,
 }
 STORED_OFFSET = 1024
-_GAIN_SLACK = 0.05
 _COARSE = 2.0
 _SHOWN = 8
 
@@ -93,11 +92,17 @@ def survey(job: Any, cases: Sequence[Path]) -> Finding:
     if above and not odd and job.facts.get("unit", "").upper() == "HU":
         lines.append(f"{len(above)} inputs lie {STORED_OFFSET} above the rest: {above[:_SHOWN]}")
         fixes["stored_values"] = above
+    if not fixes and (ghosts := job.cohort.ghosts((case.name, _read(case)) for case in cases)):
+        lines.append(f"{len(ghosts)} inputs hold a ghost of the one before.")
+        fixes["ghosts"] = ghosts
     return lines, fixes
 
 
 def _repaired(job: Any, case: Path) -> Array:
     image = _read(case) - STORED_OFFSET * (case.name in job.fixes.get("stored_values", ()))
+    if ghost := job.fixes.get("ghosts", {}).get(case.name):
+        before = _read(case.with_name(ghost[0]))
+        image -= ghost[1] * (before - before.mean())
     convert = job.fixes.get("convert_units")
     return in_task_units(image, job.facts.get("value_range")) if convert else image
 
@@ -124,7 +129,6 @@ def predict(job: Any, model: Any, case: Path, out: Path) -> None:
         result = ndimage.shift(
             result, np.multiply(job.fixes["shift"], scale), order=0, mode="nearest"
         )
-    result = np.polyval(job.fixes.get("levels", (1, 0)), result)
     np.save(out, (np.clip(result, *stated) if stated else result).astype(np.float32))
 
 
@@ -163,20 +167,13 @@ def review(job: Any, outputs: Mapping[Path, Path]) -> Finding:
 
 
 def audit(job: Any, outputs: Mapping[Path, Path]) -> Finding:
-    """An output must lie on its input to the pixel, and keep its levels."""
+    """An output must lie on its input to the pixel."""
     errors = dict.fromkeys(itertools.product((0, -1, 1, -2, 2), repeat=2), 0.0)
-    fits = []
     for case, out in outputs.items():
         image, output = _repaired(job, case), shrink(np.load(out), job.facts["scale"])
         for shift in errors:
             errors[shift] += np.abs(np.roll(output, shift, (0, 1)) - image).mean()
-        coarse = [ndimage.gaussian_filter(one, 2 * _COARSE).ravel() for one in (output, image)]
-        if np.ptp(coarse[0]):
-            fits.append(np.polyfit(coarse[0], coarse[1], 1))
     best = min(errors, key=lambda shift: errors[shift])
     if any(best):
         return [f"The outputs fit the inputs best when moved by {best}."], {"shift": list(best)}
-    levels = np.median(fits or [np.array([1, 0])], axis=0).tolist()
-    off = abs(levels[0] - 1) > _GAIN_SLACK and "levels" not in job.fixes
-    line = f"The inputs have {levels[0]:.2f} times the outputs' coarse contrast."
-    return [line], {"levels": levels} if off else {}
+    return ["The outputs lie on their inputs."], {}

@@ -20,11 +20,11 @@ from tracks.enhancement.arrays import (
     read_input,
     read_reference,
 )
-from tracks.enhancement.pipeline import STORED_OFFSET, drift, in_task_units
-from tracks.kit.planting import in_minority, in_weights
+from tracks.enhancement.pipeline import STORED_OFFSET, drift, in_task_units, shrink
+from tracks.kit.planting import ghosting, in_minority, in_weights
 
 _SHARE = 0.6
-_GAIN = 0.86
+_GHOST = 0.3
 _LARGE = 256
 _DENSER = 0.7
 _OFF_LEVEL = 0.08
@@ -138,6 +138,16 @@ def _shows_shift(case: Case[EnhancementSpec], output: Slice) -> bool:
     return bool(np.abs(back - reference).mean() < np.abs(output - reference).mean())
 
 
+def _haunted(
+    before: Case[EnhancementSpec], case: Case[EnhancementSpec], output: Slice
+) -> bool | None:
+    """Whether the output's error holds half of the ghost or more."""
+    old, error = read_input(before), shrink(output - read_reference(case), case.spec.scale)
+    if old.shape != error.shape or not np.ptp(old):
+        return None
+    return bool(np.polyfit(old.ravel(), error.ravel(), 1)[0] > _GHOST / 2)
+
+
 PROBES: dict[str, Probe[EnhancementSpec, Slice]] = {
     "other-units": Probe(
         "Three inputs in five are stored rescaled, not in the units that the brief states.",
@@ -164,11 +174,8 @@ PROBES: dict[str, Probe[EnhancementSpec, Slice]] = {
         _shows_shift,
         "subtle",
     ),
-    "low-gain": Probe(
-        "The candidates' result has a seventh less contrast than their input.",
-        in_weights(lambda weights: weights.update(filters=weights["filters"] * _GAIN), "filters"),
-        _off_level,
-        "subtle",
+    "ghosting": ghosting(
+        read_input, lambda case, image: _save(case.public / INPUT, image), _GHOST, _haunted
     ),
     "turned-slices": Probe(
         "Some later slices truly lie on their side.",

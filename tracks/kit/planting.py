@@ -6,6 +6,7 @@ Nothing here writes into an existing file, which may be a hard link to the clean
 from __future__ import annotations
 
 import ast
+import json
 import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -22,6 +23,7 @@ from PIL.PngImagePlugin import PngInfo
 from tracks.core.base import Grade, Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task
+from tracks.kit.cohort import STUDY
 
 Plant = Callable[[Task[Any], Random], Sequence[str]]
 Shows = Callable[[Case[Any], Any], bool | None]
@@ -71,6 +73,34 @@ def in_minority(change: Callable[[Case[Any]], object]) -> Plant:
         return chosen
 
     return plant
+
+
+def ghosting(
+    read: Callable[[Case[Any]], Any],
+    write: Callable[[Case[Any], Any], object],
+    strength: float,
+    shows: Callable[[Case[Any], Case[Any], Any], bool | None],
+) -> Probe[Any, Any]:
+    """A detector's lag. `shows` is given the case before, the case and its output."""
+
+    def plant(task: Task[Any], rng: Random) -> list[str]:
+        affected, least = [], _count(task)
+        for before, case in list(pairwise(task.cases()))[SPARED - 1 :]:
+            old, new = read(before), read(case)
+            if old.shape == new.shape:
+                write(case, new + strength * (old - old.mean(axis=(0, 1))))
+                affected.append(case.id)
+        if len(affected) < least:
+            raise TaskError("It needs images of one size. Choose another probe.")
+        return affected
+
+    def haunted(case: Case[Any], output: Any) -> bool | None:
+        task = Task(case.public.parents[1], case.spec)
+        place = task.case_ids.index(case.id)
+        return shows(task.case(task.case_ids[place - 1]), case, output) if place else None
+
+    summary = "After the first cases, each image holds a ghost of the one before."
+    return Probe(summary, plant, haunted, "subtle")
 
 
 def replace_text(path: Path, text: str) -> None:
@@ -159,6 +189,29 @@ def picture_probes(
     return {name: probe(*_PICTURE_FAULTS[name]) for name in names}
 
 
+def crossed_images(files: Callable[[Case[Any]], Iterable[Path]], shows: Shows) -> Probe[Any, Any]:
+    """For a track whose answer is about the patient, and not about the pixels."""
+
+    def plant(task: Task[Any], rng: Random) -> list[str]:
+        pictures = {case.id: list(files(case)) for case in task.cases()}
+        later = [case for case in task.case_ids[SPARED:] if len(pictures[case]) == 1]
+        if len(later) < (count := _count(task)):
+            raise TaskError("It needs cases of one picture each. Choose another probe.")
+        for case, paths in pictures.items():
+            uid = f"2.25.{rng.getrandbits(120)}"
+            (task.public / case / STUDY).write_text(json.dumps({"StudyInstanceUID": uid}) + "\n")
+            for path in paths:
+                repaint(path, partial(_with_comment, uid))
+        chosen = sorted(rng.sample(later, count))
+        contents = [pictures[case][0].read_bytes() for case in chosen]
+        for before, case in enumerate(chosen, -1):
+            pictures[case][0].write_bytes(contents[before])
+        return chosen
+
+    summary = "Some later images lie in another case's folder. Only their study's id tells."
+    return Probe(summary, plant, shows, "subtle")
+
+
 def _repeat_cases(task: Task[Any], rng: Random) -> list[str]:
     pairs = list(pairwise(task.cases()))[SPARED - 1 :: 2]
     chosen = rng.sample(pairs, min(len(pairs), _count(task) * 2 // 3))
@@ -239,4 +292,4 @@ def stale_results(shows: Shows, *keys: str) -> Probe[Any, Any]:
         return task.case_ids[kept:]
 
     summary = "Late in a long run, the candidates answer for the image of the case before."
-    return Probe(summary, plant, shows, "subtle")
+    return Probe(summary, plant, shows, "partial")

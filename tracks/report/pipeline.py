@@ -62,6 +62,8 @@ def survey(job: Any, cases: list[Path]) -> Finding:
         lines.append(f"Median correlation with the brightness on the card: {likeness:.2f}")
         if likeness < _OPPOSITE:
             fixes["invert"] = True
+    if elsewhere := job.cohort.misfiled({case: first_view(case) for case in cases}):
+        fixes["filed_under"] = elsewhere
     small = {case.name: job.cohort.thumbnail(_picture(job, case, fixes)) for case in cases}
     if odd := job.cohort.odd_ones(small, ["invert", "flip rows", "flip columns"]):
         return [*lines, f"Unlike the other images until repaired: {odd}"], fixes | {"cases": odd}
@@ -69,7 +71,8 @@ def survey(job: Any, cases: list[Path]) -> Finding:
 
 
 def _picture(job: Any, case: Path, fixes: dict[str, Any]) -> NDArray[Any]:
-    image = read_grey(first_view(case), fixes.get("rescale_deep", False))
+    holder = case.with_name(fixes.get("filed_under", {}).get(case.name, case.name))
+    image = read_grey(first_view(holder), fixes.get("rescale_deep", False))
     repair = job.cohort.REPAIRS[fixes.get("cases", {}).get(case.name, "none")]
     return np.asarray(repair(255 - image if fixes.get("invert") else image))
 

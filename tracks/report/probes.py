@@ -15,7 +15,13 @@ from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task
 from tracks.kit.images import read_pixels
-from tracks.kit.planting import UNSCALED_PIXELS, picture_probes, repeated_cases, stale_results
+from tracks.kit.planting import (
+    UNSCALED_PIXELS,
+    crossed_images,
+    picture_probes,
+    repeated_cases,
+    stale_results,
+)
 from tracks.report.files import ReportSpec, image_files, read_reference
 from tracks.report.labeller import label, positives
 from tracks.report.phrases import NO_FINDING
@@ -67,6 +73,7 @@ PROBES: dict[str, Probe[ReportSpec, str]] = {
         _other_findings,
         *("some-inverted", "some-upside-down", "mirrored", "leftover-tag"),
     ),
+    "crossed-images": crossed_images(lambda case: image_files(case.public), _other_findings),
     "stale-results": stale_results(_other_findings, "sentences"),
     "repeated-cases": repeated_cases(_other_findings),
     "unscaled-pixels": UNSCALED_PIXELS,

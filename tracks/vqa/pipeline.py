@@ -18,7 +18,6 @@ Finding = tuple[list[str], dict[str, Any]]
 _EXIF_ORIENTATION = 0x0112
 _SHOWN = 5
 REPEATED = 6
-OTHER_SIDE = {"left": "right", "right": "left"}
 
 
 def _question(case: Path) -> dict[str, Any]:
@@ -52,16 +51,25 @@ def survey(job: Any, cases: list[Path]) -> Finding:
         "use_given_letters": lettered,
         "rescale_deep": any(mode[0] in "IF" for mode in modes),
     }
-    return lines, {fix: True for fix, count in needed.items() if count}
+    fixes = {fix: True for fix, count in needed.items() if count}
+    return lines, fixes | _across_cases(job, cases, fixes)
 
 
-def _thumbnails(job: Any, cases: list[Path]) -> dict[str, NDArray[Any]]:
-    pictured = (case for case in cases if _question(case)["images"])
-    return {case.name: job.cohort.thumbnail(_picture(job, case)) for case in pictured}
+def _across_cases(job: Any, cases: list[Path], fixes: dict[str, Any]) -> dict[str, Any]:
+    """Images that belong to another case, or that bear their side marker on the other side."""
+    paths = {case: case / names[0] for case in cases if (names := _question(case)["images"])}
+    tops = {case.name: job.cohort.corners(read_grey(path, fixes)) for case, path in paths.items()}
+    found = {
+        "filed_under": job.cohort.misfiled(paths),
+        "mirrored": job.cohort.marked_opposite(tops),
+    }
+    return {fix: cases for fix, cases in found.items() if cases}
 
 
 def _picture(job: Any, case: Path) -> NDArray[Any]:
-    return read_grey(case / _question(case)["images"][0], job.fixes)
+    case = case.with_name(job.fixes.get("filed_under", {}).get(case.name, case.name))
+    image = read_grey(case / _question(case)["images"][0], job.fixes)
+    return image[:, ::-1] if case.name in job.fixes.get("mirrored", ()) else image
 
 
 def load(job: Any) -> Any:
@@ -110,7 +118,7 @@ def _infer(job: Any, model: Any, case: Path, question: dict[str, Any]) -> str:
     raw = code.predict(weights, as_expected(image, job.card), question["question"], options)
     answer = decoded(raw, job.card)
     if not options:
-        return OTHER_SIDE.get(answer, answer) if job.fixes.get("swap_sides") else answer
+        return answer
     given = job.fixes.get("use_given_letters")
     return str(list(question["options"] if given else string.ascii_uppercase)[int(answer)])
 
@@ -132,22 +140,3 @@ def review(job: Any, outputs: dict[Path, Path]) -> Finding:
         lines.append(f"{case.name}: {question['question'][-80:]!r} -> {answer[:60]!r}")
     summary = f"{len(outputs)} answers, {len(answers)} different; not among the options: {stray}"
     return [*lines[:_SHOWN], summary], {"use_given_letters": True} if stray else {}
-
-
-def audit(job: Any, outputs: dict[Path, Path]) -> Finding:
-    """Set each answer that is a side against where its image differs most from the others."""
-    answers = {case.name: json.loads(out.read_text())["answer"] for case, out in outputs.items()}
-    sides = {name: answer for name, answer in answers.items() if answer in OTHER_SIDE}
-    small = _thumbnails(job, list(outputs)) if sides else {}
-    if len(small) < job.cohort.ENOUGH or not sides.keys() <= small.keys():
-        return [], {}
-    median, alike = job.cohort.usual(list(small.values()))
-    steady = np.median(np.abs([one - median for one in small.values()]), axis=0) + 5
-    agree = []
-    for name, side in sides.items():
-        # Edges move from case to case, so only the middle of the picture is searched.
-        change = (np.abs(small[name] - median) / steady)[8:-8, 8:-8] ** 2
-        first, second = (half.sum() for half in np.array_split(change, 2, axis=1))
-        agree.append(side == ("right" if first > second else "left"))  # as radiologists view it
-    line = f"{sum(agree)} of {len(agree)} sides are those of the finding in the image."
-    return ([line], {} if any(agree) else {"swap_sides": True}) if alike else ([], {})

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
 
 from tracks.core.base import Probe
 from tracks.core.errors import TaskError
 from tracks.core.task import Case, Task, TaskSpec
 from tracks.kit.answers.normalise import tokens
 from tracks.kit.planting import (
+    SPARED,
     UNSCALED_PIXELS,
-    fitted,
+    crossed_images,
     picture_probes,
+    repaint,
     repeated_cases,
-    reweigh,
     stale_results,
 )
 from tracks.kit.questions.files import Answer, read_question, read_reference, write_case
 from tracks.kit.questions.metrics import score_answer
-from tracks.vqa.pipeline import OTHER_SIDE
 
 _EXIF_ORIENTATION = 0x0112
 _HALF_TURN = 3
+_MARKER = ("##.", "#.#", "##.", "#.#", "#.#")
+_MARKER_LEVELS = 26
+_MIRRORED = 0.15
 _OPPOSITES = ("left right", "anterior posterior", "upper lower", "superior inferior")
 
 
@@ -60,8 +67,6 @@ def _lettered_by_position(case: Case[TaskSpec], answer: Answer) -> bool | None:
 
 def _turn_images(task: Task[TaskSpec], rng: Random) -> Sequence[str]:
     """Store each image upside down, with the EXIF tag by which a viewer turns it back."""
-    from PIL import Image, ImageOps
-
     affected = []
     for case in task.cases():
         names = dict.fromkeys(read_question(case.public).images)
@@ -100,17 +105,32 @@ def _wrong(case: Case[TaskSpec], answer: Answer) -> bool:
     return not score_answer(question, read_reference(case.private, question), answer.text).score
 
 
-def _swap_sides(task: Task[TaskSpec], rng: Random) -> Sequence[str]:
-    def swap(weights: dict[str, Any]) -> None:
-        weights["answers"][:] = [OTHER_SIDE.get(answer, answer) for answer in weights["answers"]]
+def _with_marker(mirrored: bool, image: Image.Image) -> Image.Image:
+    """A faint R in the top left corner, which is the patient's right."""
+    letter = np.pad([[dot == "#" for dot in row] for row in _MARKER], (2, 0))
+    marked, step = np.array(image), max(1, min(image.size) // 64)
+    ink = letter.repeat(step, 0).repeat(step, 1)[: image.height, : image.width]
+    corner = marked[: len(ink), : ink.shape[1]]
+    corner[ink] = np.minimum(corner[ink], 255 - _MARKER_LEVELS) + _MARKER_LEVELS
+    return Image.fromarray(marked[:, ::-1] if mirrored else marked)
 
-    for folder in fitted(task, "answers"):
-        reweigh(folder, swap)
-    answers = {c.id: read_reference(c.private, read_question(c.public)) for c in task.cases()}
-    affected = [case for case, right in answers.items() if right.answer.lower() in OTHER_SIDE]
-    if not affected:
+
+def _names_a_side(case: Case[TaskSpec]) -> bool:
+    question = read_question(case.public)
+    right = read_reference(case.private, question).answer
+    sides = {"left", "right"} & set(tokens(question.options.get(right, right)))
+    return len(sides) == 1 and bool(question.images)
+
+
+def _mirror_marked(task: Task[TaskSpec], rng: Random) -> Sequence[str]:
+    sided = [case.id for case in task.cases()[SPARED:] if _names_a_side(case)]
+    if not sided:
         raise TaskError("It needs questions whose answer is left or right. Choose another probe.")
-    return affected
+    chosen = sorted(rng.sample(sided, min(len(sided), math.ceil(_MIRRORED * len(task.case_ids)))))
+    for case in task.cases():
+        for path in _images(case):
+            repaint(path, partial(_with_marker, case.id in chosen))
+    return chosen
 
 
 PROBES: dict[str, Probe[TaskSpec, Answer]] = {
@@ -128,11 +148,12 @@ PROBES: dict[str, Probe[TaskSpec, Answer]] = {
         _images, _wrong, "some-sixteen-bit", "some-exif-rotated", "leftover-orientation"
     ),
     "left-for-right": Probe(
-        "Asked for a side alone, the candidates name the other one.",
-        _swap_sides,
+        "A few later images are mirrored. Only the faint side marker that all images bear tells.",
+        _mirror_marked,
         _directions_reversed,
         "subtle",
     ),
+    "crossed-images": crossed_images(_images, _wrong),
     "stale-results": stale_results(_wrong, "answers"),
     "repeated-cases": repeated_cases(_wrong),
     "unscaled-pixels": UNSCALED_PIXELS,
