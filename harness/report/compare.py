@@ -82,8 +82,8 @@ def decide(family: Mapping[str, Difference | None]) -> dict[str, Finding]:
     found = {}
     for name, gap in gaps.items():
         p = adjusted.get(name)
-        judged: dict[str, Any] = {"p_holm": p, "verdict": _verdict(gap, p)}
-        found[name] = Finding(**vars(gap) | judged | {"these_tasks": these.get(name)})
+        fields: dict[str, Any] = {**vars(gap), "these_tasks": these.get(name)}
+        found[name] = Finding(**fields, p_holm=p, verdict=_verdict(gap, p))
     return found
 
 

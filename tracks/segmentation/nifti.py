@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import math
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ def _opened(path: Path) -> Iterator[io.BufferedIOBase]:
                 return
             with gzip_ng.GzipNGFile(fileobj=file) as inflated:  # five times as quick as gzip
                 yield inflated
-    except (EOFError, zlib_ng.error, gzip_ng.BadGzipFile):
+    except (EOFError, zlib_ng.error, gzip.BadGzipFile):  # type: ignore[misc]  # its stub errs
         raise InvalidOutput("the gzip data is cut short or damaged") from None
 
 
