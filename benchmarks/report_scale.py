@@ -26,7 +26,8 @@ from harness.stages.grader import CRITERIA, ERROR_KINDS
 TURNS = 33
 AGENTS, TASKS = 6, 24
 SIZES = (10_000, 100_000)
-WITH_ALL_PAGES, ADDED = 5_000, 100
+ADDED = 100
+PAGES = "examples"
 _WHY = "A sentence of the usual length, which names the evidence that the rule rests on."
 
 
@@ -110,8 +111,9 @@ def make_runs(root: Path, start: int, stop: int) -> None:
         (folder / "result.json").write_text(_result(*cell, chance).model_dump_json(indent=1))
 
 
-def _report(runs: Path, out: Path, pages: str) -> dict[str, float]:
-    command = [sys.executable, "-m", "medstage", "report", runs, "--out", out, "--run-pages", pages]
+def _report(runs: Path, out: Path) -> dict[str, float]:
+    command = [sys.executable, "-m", "medstage", "report", runs, "--out", out]
+    command += ["--run-pages", PAGES]
     start = time.perf_counter()
     quiet: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     process = subprocess.Popen(
@@ -149,12 +151,12 @@ def measure(sizes: tuple[int, ...] = SIZES) -> dict[str, Any]:
     figures, made = {}, 0
     with tempfile.TemporaryDirectory() as folder:
         runs = Path(folder, "runs")
-        for size, pages in [(WITH_ALL_PAGES, "all"), *((size, "examples") for size in sizes)]:
-            out = Path(folder, f"report-{size}-{pages}")
+        for size in sizes:
+            out = Path(folder, f"report-{size}")
             make_runs(runs, made, size)
-            first = _report(runs, out, pages) | _opening_seconds(out)
+            first = _report(runs, out) | _opening_seconds(out)
             make_runs(runs, size, made := size + ADDED)
-            figures[f"{size} runs, pages of {pages}"] = first | {"again": _report(runs, out, pages)}
+            figures[f"{size} runs"] = first | {"again": _report(runs, out)}
     return figures
 
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.peer import mini_swe_agent, peer_environment
+from benchmarks.peer import MINI_SWE_AGENT, peer_environment, python_with
 
 SAMPLES = 15
 
@@ -20,7 +20,7 @@ def seconds(program: list[str], env: dict[str, str]) -> float:
 
 
 def measure() -> dict[str, float]:
-    mini = mini_swe_agent("from minisweagent.run.mini import app; app()")
+    mini = python_with(MINI_SWE_AGENT, "from minisweagent.run.mini import app; app()")
     programs = ([str(Path(sys.executable).with_name("medstage"))], mini)
     with tempfile.TemporaryDirectory() as scratch:
         env = peer_environment(scratch)

@@ -5,10 +5,12 @@ command server in the sandbox. Neither includes litellm, or the command's own pr
 """
 
 import json
+import os
 import statistics
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,7 +18,7 @@ from unittest.mock import patch
 from PIL import Image
 
 import medstage
-from benchmarks.peer import mini_swe_agent, peer_environment
+from benchmarks.peer import MINI_SWE_AGENT, peer_environment, python_with
 from sandboxes.bubblewrap import BubblewrapSandbox
 
 REPEATS = 5
@@ -54,14 +56,16 @@ def make_task(root: Path, cases: int) -> Path:
     return root
 
 
-def cpu_seconds() -> float:
-    """Of this process, and of every descendant that is alive between two commands."""
-    total, tasks = time.process_time(), list(Path("/proc/self/task").iterdir())
-    while tasks:
-        for child in (tasks.pop() / "children").read_text().split():
-            threads = list(Path("/proc", child, "task").iterdir())
-            total += sum(int((t / "schedstat").read_text().split()[0]) for t in threads) / 1e9
-            tasks += threads
+def quickest_sandbox() -> str:
+    return "local" if BubblewrapSandbox.unavailable() else "bubblewrap"
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process, and of every descendant that is alive between two commands."""
+    total = time.clock_gettime(~pid << 3 | 2)  # Linux's clock_getcpuclockid, which Python lacks
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # the thread has just ended
+            total += sum(cpu_seconds(int(c)) for c in (thread / "children").read_text().split())
     return total
 
 
@@ -76,7 +80,7 @@ def our_turns(task: Path, spans: list[tuple[int, int]]) -> list[float]:
         if turn == 1:
             time.sleep(START_SECONDS)
         if turn in wanted:
-            marks[turn] = cpu_seconds()
+            marks[turn] = cpu_seconds(os.getpid())
         function = {"name": "execute_code", "arguments": '{"language": "bash", "code": "true"}'}
         calls = [{"id": f"call_{turn}", "type": "function", "function": function}]
         message = {"role": "assistant", "content": "Next.", "tool_calls": calls}
@@ -90,7 +94,7 @@ def our_turns(task: Path, spans: list[tuple[int, int]]) -> list[float]:
             task,
             model="openai/mock",
             api_base="http://127.0.0.1:9/v1",
-            sandbox="local" if BubblewrapSandbox.unavailable() else "bubblewrap",
+            sandbox=quickest_sandbox(),
             max_turns=max(wanted),
             runs=task.parent / "runs",
         )
@@ -104,7 +108,7 @@ def measure() -> dict[str, float]:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         small, large = (make_task(Path(scratch, str(n)), n) for n in (10, 2000))
-        peer = [*mini_swe_agent(PEER), f"{scratch}/trajectory.json"]
+        peer = [*python_with(MINI_SWE_AGENT, PEER), f"{scratch}/trajectory.json"]
         for _ in range(REPEATS):
             theirs = float(subprocess.check_output(peer, env=peer_environment(scratch)))
             ours = our_turns(small, [(1, 101), (10, 110), (950, 1050)])
