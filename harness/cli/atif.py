@@ -12,7 +12,9 @@ from harness.cli.common import Json, TrustCode, key_values, out, print_json, pri
 
 def export(
     runs: Annotated[Path, Argument(help="A run folder, or a folder of runs.")],
-    folder: Annotated[Path, Option("--out", help="Where the files go.")] = Path("trajectories"),
+    folder: Annotated[Path, Option("--out", metavar="DIR", help="Where the files go.")] = Path(
+        "trajectories"
+    ),
     form: Annotated[
         str, Option("--format", metavar="atif|chat|trl", help="chat and trl are for fine-tuning.")
     ] = "atif",
@@ -21,10 +23,12 @@ def export(
         Option("--min", metavar="SCORE=X", help="Only runs with this, such as task=0.8 or s3=1."),
     ] = None,
     stage: Annotated[
-        list[str] | None, Option(help="For fine-tuning: train only on this stage's replies.")
+        list[str] | None,
+        Option(metavar="NAME", help="For fine-tuning: train only on this stage's replies."),
     ] = None,
     role: Annotated[
-        list[str] | None, Option(help="For fine-tuning: only this role's conversations.")
+        list[str] | None,
+        Option(metavar="NAME", help="For fine-tuning: only this role's conversations."),
     ] = None,
     share: Annotated[bool, Option("--share", help="Leave out all text from runs.")] = False,
     json: Json = False,
@@ -112,26 +116,32 @@ def import_(
         str | None, Option(metavar="ID_OR_DIR", help="The task that the agent was given.")
     ] = None,
     outputs: Annotated[
-        Path | None, Option(help="What it submitted, one folder per case, to be scored.")
+        Path | None,
+        Option(metavar="DIR", help="What it submitted, one folder per case, to be scored."),
     ] = None,
     tier: Annotated[
         str | None, Option(metavar="lite|standard", help="The brief that it had. [default: lite]")
     ] = None,
-    name: Annotated[str | None, Option(help="What reports call this agent.")] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="What reports call this agent.")
+    ] = None,
     replay: Annotated[
         bool, Option("--replay", help="Carry its actions out again on --task, and observe them.")
     ] = False,
     sandbox: Annotated[str, Option(metavar="NAME", help="For --replay.")] = "auto",
     model_cache: Annotated[
-        Path | None, Option(help="For --replay: the models that the agent had.")
+        Path | None, Option(metavar="DIR", help="For --replay: the models that the agent had.")
     ] = None,
     method: Annotated[
-        str | None, Option(help="For a table that names none: how its models were asked.")
+        str | None,
+        Option(metavar="NAME", help="For a table that names none: how its models were asked."),
     ] = None,
     prices: Annotated[
         Path | None, Option(metavar="CSV", help="For a table: model, input_price, output_price.")
     ] = None,
-    runs: Annotated[Path, Option(help="Where the run folders are made.")] = Path("runs"),
+    runs: Annotated[Path, Option(metavar="DIR", help="Where the run folders are made.")] = Path(
+        "runs"
+    ),
     trust_code: TrustCode = None,
     json: Json = False,
 ) -> None:

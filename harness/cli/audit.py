@@ -10,10 +10,14 @@ from harness.cli.common import Json, out, print_json, printable, say
 
 def audit(
     runs: Annotated[Path, Argument(help="The folder of runs.")],
-    out_dir: Annotated[Path, Option("--out", help="Where the sample is written.")] = Path("audit"),
-    sample_runs: Annotated[int, Option(min=1, help="How many runs to draw.")] = 20,
-    sample_actions: Annotated[int, Option(min=1, help="How many of their actions.")] = 100,
-    seed: Annotated[int, Option(help="Seeds the sample.")] = 0,
+    out_dir: Annotated[
+        Path, Option("--out", metavar="DIR", help="Where the sample is written.")
+    ] = Path("audit"),
+    sample_runs: Annotated[int, Option(min=1, metavar="N", help="How many runs to draw.")] = 20,
+    sample_actions: Annotated[
+        int, Option(min=1, metavar="N", help="How many of their actions.")
+    ] = 100,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the sample.")] = 0,
     labels: Annotated[
         Path | None, Option(metavar="DIR", help="Compare the graders with this labelled sample.")
     ] = None,

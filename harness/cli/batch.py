@@ -8,7 +8,9 @@ from typer import Argument, Option
 from harness.cli.common import Json, out, print_json, printable, say
 
 GridFile = Annotated[Path, Argument(metavar="GRID.toml", help="The tasks, tiers and agents.")]
-Scratch = Annotated[Path | None, Option(help="A folder on each node's own disk, for the data.")]
+Scratch = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder on each node's own disk, for the data.")
+]
 
 
 def batch(
@@ -16,10 +18,16 @@ def batch(
     executor: Annotated[str, Option(metavar="local|slurm", help="Where to run.")] = "local",
     jobs: Annotated[
         int | None,
-        Option(min=1, max=10_000, help="Runs at once. [default: by GPUs or CPUs; 200 in Slurm]"),
+        Option(
+            min=1,
+            max=10_000,
+            metavar="N",
+            help="Runs at once. [default: by GPUs or CPUs; 200 in Slurm]",
+        ),
     ] = None,
     runs: Annotated[
-        Path | None, Option(help="The batch's folder. [default: runs/<the grid's name>]")
+        Path | None,
+        Option(metavar="DIR", help="The batch's folder. [default: runs/<the grid's name>]"),
     ] = None,
     scratch: Scratch = None,
     dry_run: Annotated[

@@ -24,8 +24,12 @@ def _print(*lines: str) -> None:
 
 def curate(
     task: TaskName,
-    folder: Annotated[Path, Option("--out", help="The new task. Its name is the new id.")],
-    runs: Annotated[Path | None, Option(help="A folder of runs of the task.")] = None,
+    folder: Annotated[
+        Path, Option("--out", metavar="DIR", help="The new task. Its name is the new id.")
+    ],
+    runs: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder of runs of the task.")
+    ] = None,
     answers: Annotated[
         list[Path] | None, Option(metavar="CSV", help="Recorded answers. Repeat it for several.")
     ] = None,
@@ -33,10 +37,11 @@ def curate(
         list[str] | None, Option(metavar="NAME", help="Only this agent. Repeat it for several.")
     ] = None,
     solved_at: Annotated[
-        float, Option(min=0, max=1, help="A case is solved from this score of its own.")
+        float,
+        Option(min=0, max=1, metavar="SCORE", help="A case is solved from this score of its own."),
     ] = 0.5,
-    cap: Annotated[int | None, Option(min=1, help="Keep at most this many.")] = None,
-    seed: Annotated[int, Option(min=0, help="Seeds the choice under --cap.")] = 0,
+    cap: Annotated[int | None, Option(min=1, metavar="N", help="Keep at most this many.")] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the choice under --cap.")] = 0,
     json: Json = False,
 ) -> None:
     """Make a task of the cases that fewer than half of the agents solved."""
@@ -69,7 +74,9 @@ def curate(
 
 def screen(
     task: TaskName,
-    model: Annotated[str | None, Option(help="As litellm names it: openai/NAME.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="As litellm names it: openai/NAME.")
+    ] = None,
     completions: Annotated[
         Path | None, Option(metavar="JSONL", help="Recorded continuations, in place of a model.")
     ] = None,
@@ -82,9 +89,15 @@ def screen(
     ] = None,
     file: Annotated[
         Path | None,
-        Option("--out", help="Keeps the continuations. [default: screens/TASK-MODEL.jsonl]"),
+        Option(
+            "--out",
+            metavar="JSONL",
+            help="Keeps the continuations. [default: screens/TASK-MODEL.jsonl]",
+        ),
     ] = None,
-    threshold: Annotated[float, Option(min=0, max=1, help="Flag from this similarity.")] = 0.9,
+    threshold: Annotated[
+        float, Option(min=0, max=1, metavar="SHARE", help="Flag from this similarity.")
+    ] = 0.9,
     json: Json = False,
 ) -> None:
     """Flag the questions whose second half a model can write, given the first."""

@@ -16,9 +16,12 @@ def learn(
     grid: GridFile,
     skills: Annotated[Path, Option("--out", metavar="SKILLS_DIR", help="Gets the kept skills.")],
     executor: Annotated[str, Option(metavar="local|slurm", help="Where to run.")] = "local",
-    jobs: Annotated[int | None, Option(min=1, max=10_000, help="Runs at once.")] = None,
+    jobs: Annotated[
+        int | None, Option(min=1, max=10_000, metavar="N", help="Runs at once.")
+    ] = None,
     runs: Annotated[
-        Path | None, Option(help="The folder of its batches. [default: runs/<the grid's name>]")
+        Path | None,
+        Option(metavar="DIR", help="The folder of its batches. [default: runs/<the grid's name>]"),
     ] = None,
     scratch: Scratch = None,
     json: Json = False,

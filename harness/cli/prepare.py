@@ -21,16 +21,23 @@ _QUIET_SECONDS = 1
 
 def prepare(
     name: Annotated[str, Argument(help="A known task, or a new id for your own data.")],
-    source: Annotated[Path | None, Option(help="The download, unpacked.")] = None,
-    out_dir: Annotated[Path | None, Option("--out", help="[default: tasks/NAME]")] = None,
-    track: Annotated[str | None, Option(help="For your own data.")] = None,
-    layout: Annotated[str | None, Option(help="How the download is laid out.")] = None,
+    source: Annotated[Path | None, Option(metavar="PATH", help="The download, unpacked.")] = None,
+    out_dir: Annotated[
+        Path | None, Option("--out", metavar="DIR", help="[default: tasks/NAME]")
+    ] = None,
+    track: Annotated[str | None, Option(metavar="NAME", help="The track of your own data.")] = None,
+    layout: Annotated[
+        str | None, Option(metavar="NAME", help="How the download is laid out.")
+    ] = None,
     labels: Annotated[
         list[str] | None, Option(metavar="A,B|1=A,2=B", help="The labels or classes.")
     ] = None,
-    cases: Annotated[int | None, Option(help="Score this many, chosen by the seed.")] = None,
+    cases: Annotated[
+        int | None, Option(metavar="N", help="Score this many, chosen by the seed.")
+    ] = None,
     aside: Annotated[
-        float | None, Option(help="Cases to fit candidates on: a count, or below 1 a share.")
+        float | None,
+        Option(metavar="N|SHARE", help="Cases to fit candidates on: a count, or below 1 a share."),
     ] = None,
     option: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="An option of the layout.")
@@ -45,7 +52,9 @@ def prepare(
     endpoint: Annotated[
         list[str] | None, Option(metavar="URL", help="Where restricted data may be sent.")
     ] = None,
-    seed: Annotated[int, Option(min=0, help="Seeds the choice of cases, and any simulation.")] = 0,
+    seed: Annotated[
+        int, Option(min=0, metavar="N", help="Seeds the choice of cases, and any simulation.")
+    ] = 0,
     keys: Annotated[
         Path | None, Option(metavar="TOML", help="Further keys of task.toml, such as a metric.")
     ] = None,

@@ -11,7 +11,7 @@ from harness.cli.common import Json, out, print_json
 def show(
     run: Annotated[Path, Argument(help="A run folder, or a folder of runs for its newest.")],
     turn: Annotated[
-        int | None, Option(help="Print this turn in full. Turn 0 is the brief.")
+        int | None, Option(metavar="N", help="Print this turn in full. Turn 0 is the brief.")
     ] = None,
     json: Json = False,
 ) -> None:
