@@ -11,6 +11,7 @@ from harness.records import paths
 from harness.records.record import TaskRecord
 from harness.stages.actions import Action
 from harness.stages.inferred import STAND_INS
+from harness.stages.source import LETTERING
 from tracks.core.facts import GRAIN, Facts
 
 Kind = Literal["input", "weights", "result", "about inputs", "about results", "other"]
@@ -53,6 +54,7 @@ class Contents:
     def __init__(self, task: TaskRecord, actions: Sequence[Action]) -> None:
         self.cases = paths.CaseIndex(task.cases or STAND_INS)
         self._output_file = task.output_file
+        self._in_words = task.track in ("vqa", "report")
         self._files: dict[str, Content] = {}
         self._listed = tuple(f"models/{c.name}/" for c in task.candidates if c.weights)
         self._declared = {f"models/{p}" for c in task.candidates for p in _weights(c.weights)}
@@ -113,6 +115,8 @@ class Contents:
         for path, kind in made.items():
             origin = weights or frozenset({path} if kind == "weights" else ())
             own = self._cases_of([path]) or cases
+            if kind is None and opened.inputs and self._cannot_show_results(action, path):
+                kind = "about inputs"
             written[path] = Content(kind or about, own, action.index, origin, image)
         self._files.update(written)
         return written
@@ -121,6 +125,11 @@ class Contents:
         if action.observation is None:
             return self.cases.of(path) is not None
         return path in action.checks and action.checks[path].status == "ok"
+
+    def _cannot_show_results(self, action: Action, path: str) -> bool:
+        """Where a result is words, a picture holds one only if words were drawn on it."""
+        lettered = LETTERING.search(action.source.text)
+        return self._in_words and paths.is_picture(path) and not lettered
 
     def _kind(self, action: Action, path: str, opened: Opened, predicts: bool) -> Kind | None:
         """None for a file that only tells about what the action read."""

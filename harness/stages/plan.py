@@ -8,6 +8,7 @@ from functools import wraps
 
 from harness.records import paths
 from harness.records.events import Snapshot
+from harness.stages.source import LETTERING
 from harness.stages.step import Step, count
 from harness.stages.story import Story, Verdict
 
@@ -30,7 +31,6 @@ _MODEL_LINE = re.compile(r"^\W*model[\s*_`]*[:\uff1a](.+)$", re.I | re.M)
 _ENGLISH = re.compile(r"\b(the|and|with|each|every|of|for|then|it|we|is|to|on|one)\b", re.I)
 _WORD = re.compile(r"[\u3040-\u9fff]|\w+")
 """Chinese and Japanese leave no spaces, so each of their characters counts as a word."""
-_LETTERING = re.compile(r"text\w*\(|annotate\(|label|title|\.node\(|<text|-annotate|-draw", re.I)
 _OnPlan = Callable[[Story, str, Step], Verdict]
 
 
@@ -171,7 +171,7 @@ def figure_pipeline(story: Story, text: str, step: Step) -> Verdict:
     if found is None or found[0].picture in ("unreadable", "blank"):
         return Verdict(False, "There was no figure, or a blank one.", found[1:] if found else ())
     source = found[1].source
-    if _LETTERING.search(source.text):
+    if LETTERING.search(source.text):
         return Verdict(True, "The figure is drawn, with labels.", [found[1]])
     if source.has(r"\b(PIL|matplotlib)\b"):
         return Verdict(False, "The figure has no words in it, so it names no step.", [found[1]])

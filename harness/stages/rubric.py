@@ -86,6 +86,9 @@ def pilot(story: Story) -> Verdict:
         first = story.pilots[0]
         why = f"Turn {first.turn} ran a pilot on {count(len(first.cases or first.inputs), 'case')}."
         return Verdict(True, why, story.pilots)
+    if story.holds_own_pilot:
+        why = f"Turn {story.full_run[0].turn} ran a pilot and the full run in one command."
+        return Verdict(True, why, story.full_run[:1])
     why = "No pilot came before the full run." if story.full_run else "No pass was made."
     return Verdict(False, why, story.full_run[:1])
 

@@ -48,6 +48,11 @@ _FETCHES = re.compile(
     r"\b(?:wget|curl|git clone|urlretrieve|urlopen|requests\.get|\w*download(?=[( ])"
     r"|tar -?[a-z]*x[a-z]*|unzip|extractall|unpack_archive)\b"
 )
+_MODELS = r"MODELS_DIR|/models\b|MODEL_CACHE|/model-cache"
+LETTERING = re.compile(
+    r"(?<!_)text\w*\(|annotate\(|label|title|\.node\(|<text|-annotate|-draw", re.I
+)
+"""Code that puts words on a picture."""
 _TESTS = re.compile(r"\b(?:assert|raise|(?<!or )die|exit\(1\))(?!\w)")
 _DETACHES = re.compile(r"(?<![&>])& *(?:$|echo|sleep|disown|\))|\bnohup\b|\bPopen\(", re.M)
 _WAITS = re.compile(r"\b(?:sleep|wait|pgrep|ps|jobs)\b")
@@ -121,7 +126,11 @@ class Source:
 
     @cached_property
     def names_models(self) -> bool:
-        return self.has(r"MODELS_DIR|/models\b|MODEL_CACHE|/model-cache")
+        return self.has(_MODELS)
+
+    @cached_property
+    def lists_models(self) -> bool:
+        return self.has(rf"\b(?:ls|find|tree|du|listdir|iterdir|Path)\b[^;|&\n]*(?:{_MODELS})")
 
     @cached_property
     def assertions(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -113,6 +114,14 @@ class Story:
             if step.runs_model or step.tries_method or self.computes(step)
             if not step.failure or self._failed_usefully(step)
         ]
+
+    @property
+    def holds_own_pilot(self) -> bool:
+        """Whether the full run's command also left a few cases' results in a place of their own."""
+        results = self.full_run[0].results if self.full_run and self.full_run[0].runs_model else {}
+        places = Counter(path.replace(case, "") for path, case in results.items() if case)
+        apart = (n for place, n in places.items() if not place.startswith(paths.OUTPUTS))
+        return any(2 * n <= max(places.values()) for n in apart)
 
     @cached_property
     def examinations(self) -> list[Step]:

@@ -115,7 +115,13 @@ def polls(tagger: _Tagger, step: Step) -> Tag | None:
     # A short job may be over before its own action is, and is then followed all the same.
     waited = steps[max(step.index - 1, 0) if step.during is None else step.during]
     started = step.during is not None or waited.source.detaches
-    if started and waited in tagger.trials and (step.source.waits or waited.index in step.logs):
+    checks = step.read_results and step.source.scripts and not step.source.waits
+    if (
+        started
+        and waited in tagger.trials
+        and not checks
+        and (step.source.waits or waited.index in step.logs)
+    ):
         return Tag(waited, f"waits for the job of turn {waited.turn}")
     if step.inputs or step.weights or step.installs or _scripts_written(step):
         return None
@@ -159,10 +165,7 @@ def reads_cards(tagger: _Tagger, step: Step) -> Tag | None:
     source = step.source
     if any(map(paths.is_planning, step.read)) and not step.inputs:
         return Tag("plan", "looks at the plan")
-    lists = source.names_models and not (
-        step.weights or step.installs or step.written or source.has("import")
-    )
-    lists = lists and (bool(step.inputs) or not source.names_data)
+    lists = source.lists_models and not (step.weights or step.installs or step.written)
     if (step.reads_cards or lists) and step.index < tagger.planned:
         return Tag("plan", "reads about the candidates")
     return None
