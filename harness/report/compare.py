@@ -82,8 +82,9 @@ def decide(family: Mapping[str, Difference | None]) -> dict[str, Finding]:
     found = {}
     for name, gap in gaps.items():
         p = adjusted.get(name)
-        fields: dict[str, Any] = {**vars(gap), "these_tasks": these.get(name)}
-        found[name] = Finding(**fields, p_holm=p, verdict=_verdict(gap, p))
+        fields: dict[str, Any] = {**vars(gap), "p_holm": p, "verdict": _verdict(gap, p)}
+        fields["these_tasks"] = these.get(name)
+        found[name] = Finding(**fields)
     return found
 
 
