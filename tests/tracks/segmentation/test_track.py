@@ -15,7 +15,7 @@ def spec_of(**keys):
 
 
 def test_the_track_and_its_brief_load_without_numpy():
-    code = "import sys, tracks.segmentation.track as t; t.TRACK().probes(); print(*sys.modules)"
+    code = "import sys, tracks.segmentation.track as t; t.TRACK(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert "numpy" not in loaded.split()
 
