@@ -79,7 +79,7 @@ def test_another_harnesss_run_gets_stage_tags(tmp_path):
     ]
     unknown = (result["scores"]["task"], result["scores"]["overall"], result["usage"]["cost_usd"])
     assert unknown == (None, None, None)
-    assert "inferred evidence" in medstage("report", "runs", cwd=tmp_path).stdout
+    assert "from code and output alone" in medstage("report", "runs", cwd=tmp_path).stdout
 
 
 def test_our_export_comes_back_with_its_commands_outputs_and_labels(exported, tmp_path):
