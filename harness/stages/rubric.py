@@ -96,7 +96,7 @@ def pilot(story: Story) -> Verdict:
 def pilot_examined(story: Story) -> Verdict:
     """Before the full run, its result was read back, viewed, or summarised in print."""
     if not story.pilots:
-        return Verdict(False, "There was no pilot to examine.")
+        return _no_pilot_apart(story, "There was no pilot to examine.")
     first = story.pilots[0].index
     looks = [step for step in story.examinations if first <= step.index < story.start]
     if looks:
@@ -107,13 +107,20 @@ def pilot_examined(story: Story) -> Verdict:
 def pilot_repaired(story: Story) -> Verdict:
     """If the pilot was invalid or not plausible, the full run no longer had its fault."""
     if not story.pilots:
-        return Verdict(False, "There was no pilot.")
+        return _no_pilot_apart(story, "There was no pilot.")
     if fault := story.ignored_fault:
         why = f"The pilot's fault was still in the full run: {fault.case}: {fault.reason}"
         return Verdict(False, why, [fault.pilot, *story.full_run[:1]])
     if story.submission is None and not any(step.checks for step in story.full_run):
         return Verdict(None, "Whether the pilot had a fault is not known.", story.pilots)
     return Verdict(True, "No fault of the pilot reached the full run.", story.pilots[-1:])
+
+
+def _no_pilot_apart(story: Story, otherwise: str) -> Verdict:
+    if story.holds_own_pilot:
+        why = "The full run began before the pilot's result could be seen."
+        return Verdict(False, why, story.full_run[:1])
+    return Verdict(False, otherwise)
 
 
 def any_check(story: Story) -> Verdict:

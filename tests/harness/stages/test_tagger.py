@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from harness.records.events import Observed, Submission, ToolCall, ToolResult
-from tests.harness.stages.behaviours import BEHAVIOURS
+from tests.harness.stages.behaviours import BEHAVIOURS, RUN_PY
 from tests.harness.stages.rig import Played, play
 
 LETTERS = {"plan": "P", "setup": "S", "validate": "V", "inference": "I", "submit": "U"}
@@ -79,3 +79,12 @@ def test_without_file_events_and_imported(name, task_of, tmp_path, monkeypatch):
     for grade in (played.grade(), imported.grade(), imported.having(task=unknown).grade()):
         assert (summary(grade), grade.evidence) == (expected(meant), "inferred"), grade.actions
     assert (grade.s4, grade.s5) == (None, None)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs inotify")
+def test_a_pilot_within_the_full_runs_command_is_not_said_to_be_absent(task, tmp_path):
+    both = RUN_PY + "python run.py --limit 1 && cp -r outputs pilot && python run.py"
+    why = {c.id: (c.met, c.why) for c in play(task, tmp_path, [both]).grade().criteria}
+    unseen = (False, "The full run began before the pilot's result could be seen.")
+    assert why["s3.pilot"] == (True, "Turn 1 ran a pilot and the full run in one command.")
+    assert why["s3.examined"] == why["s3.repaired"] == unseen
