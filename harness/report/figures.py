@@ -125,6 +125,7 @@ def differences(pair: Pair, caption: str, on: Intervals) -> Sheet:
     gaps = [gap.on(on) for _, gap in rows]
     reach = max(0.05, *(abs(end or gap.mean) for gap in gaps for end in (gap.low, gap.high)))
     sheet, x = Sheet(), Scale(-reach, reach, _LABELS, _RIGHT - 22)
+    sheet.skip(4)
     sheet.paragraph(f"{pair.agent} minus {pair.base}", 6.5, INK)
     top, height = sheet.height + 2, 9.5
     bottom = top + height * len(rows)
@@ -137,6 +138,7 @@ def differences(pair: Pair, caption: str, on: Intervals) -> Sheet:
         sheet.text((COLUMN - 2, y), signed(gap.mean), 5.5, INK if gap.decided else MUTED, "end")
     method = wording.interval_note(on, pair.tasks == 1, paired=True, questions=bool(pair.questions))
     about = "A task's row is its Overall, and a code's its share of runs. " * (not pair.questions)
+    about += "A dot without a bar has too few runs for one. " * any(g.low is None for g in gaps)
     sheet.paragraph(f"{caption} {about}Blue: beyond noise, after Holm's correction. {method}")
     return sheet
 
