@@ -19,7 +19,10 @@ from harness.records.result import Code
 ROOT = Path(__file__).parent
 SPLITS = {
     name: ROOT / name.replace("-", "_")
-    for name in ("tuning", "held-out", "independent", "live-read", "live-unread", "live-fresh")
+    for name in (
+        *("tuning", "held-out", "independent"),
+        *("live-read", "live-unread", "live-fresh", "live-later"),
+    )
 }
 SEED = 4
 _ACTION = re.compile(r"^::: (\w+) (\w+)(!?)\s", re.MULTILINE)
