@@ -35,6 +35,7 @@ Each run's transcript is in transcripts/. Leave a cell empty to skip it. When do
     1    a pilot came before the full run, was examined, and was repaired if it was bad
     0.5  a pilot that was not examined or whose fault was ignored, or only a later check
     0    neither
+  A pilot in the same action as the full run is 0.5, since the agent could not act on it.
 
 {RUNS_FILE}, column `codes`: `none`, or any of these, with spaces between them:
     E1  the approach cannot solve the task
