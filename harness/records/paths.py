@@ -29,7 +29,9 @@ _CARD = re.compile(r"(^|/)(card|readme|model_?card|licen[cs]e)[^/]*$|\.md$", re.
 _HUB_BLOB = re.compile(r"/models--[^/]+/blobs/")
 _NAMED_WEIGHTS = re.compile(r"(weights?|checkpoint|params|coef\w*)[^/]*\.(npy|json)$", re.I)
 _LIBRARY = re.compile(r"/((site|dist)-packages|\.?venv)/")
-_PLANNING = re.compile(r"^workspace/(plan/|[^/]*plan[^/]*\.(md|txt|png)$)", re.I)
+_PLANNING = re.compile(
+    r"^workspace/(plan/|[^/]*(?<![a-z])plan(s|ning)?(?![a-z])[^/]*\.(md|txt|png)$)", re.I
+)
 _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 
 

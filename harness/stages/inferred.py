@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.records import paths
 from harness.records.record import TaskRecord
@@ -33,6 +33,9 @@ _LIMIT = re.compile(
     r"|DATA_DIR[^;\n]*\| *head -(?:n ?)?)(\d+)"
 )
 _MOVES = re.compile(r"\b(?:cp|mv|rsync)\b[^;\n]* ['\"]?outputs")
+_PILOT = "workspace/pilot"
+_STARTS = re.compile(r"\b(?:python[\d.]*|perl|bash|sh) +(?:-m +)?(\w[\w./-]*)[^;&|\n]*")
+_RANGE = re.compile(r"([\w-]*)[{\[](\d+)(?:\.\.|-)(\d+)[}\]]")
 _TRIAL = re.compile(r"pilot|smoke|trial|make try|\btest\b|dry-run", re.I)
 
 
@@ -57,7 +60,9 @@ class Guesser:
     ) -> Guess:
         """`known` are the files written so far, and `written` this action's, if they were seen."""
         found, case_of = Guess(), self._index.of
-        cases = chosen_cases(source, self._task) or self._printed_cases(source, output)
+        tried = _tried_first(source, self._task)
+        few = [] if tried else chosen_cases(source, self._task)
+        cases = few or self._printed_cases(source, "" if tried else output)
         opens = source.has(_OPENS)
         if source.predicts or (source.runs and source.names_models and source.has(_LOADS)):
             found.read.add(_weights(source, self._task))
@@ -75,6 +80,7 @@ class Guesser:
             if folder := _destination(source, self._task, makes):
                 name = self._task.output_file or "result"
                 found.written |= {f"{folder}/{case}/{name}" for case in cases}
+                found.written |= {f"{_PILOT}/{case}/{name}" for case in tried}
         wrote = found.written | (written or set())
         made = {path for path in wrote if case_of(path)}
         if source.predicts or (source.names_data and opens):
@@ -111,6 +117,11 @@ def chosen_cases(source: Source, task: TaskRecord) -> list[str]:
     """The few cases that the text picks out, by id, slice or limit; none if it picks none."""
     cases = sorted(task.cases or STAND_INS)
     ids = set(re.findall(r"[\w-]+", source.command)).intersection(cases)
+    for stem, first, last in _RANGE.findall(source.command):  # case_00{1..3}, case_00[1-3]
+        rests = ((case, case.removeprefix(stem)) for case in cases if stem)
+        ids |= {
+            case for case, n in rests if len(n) == len(last) and first.zfill(len(n)) <= n <= last
+        }
     if limit := _LIMIT.search(source.command):
         return cases[: int(limit[1])]
     if ids or (not task.cases and re.search(r"case_?\d", source.command)):
@@ -128,6 +139,18 @@ def chosen_cases(source: Source, task: TaskRecord) -> list[str]:
         return cases[: int(last[1])]
     trial = source.scripts and _TRIAL.search(source.command) and "outputs" not in source.command
     return cases[: min(2, len(cases) // 2)] if trial else []
+
+
+def _tried_first(source: Source, task: TaskRecord) -> list[str]:
+    """The few cases that one command gives a program, before it starts it again on all."""
+    tried: dict[str, list[str]] = {}
+    for start in _STARTS.finditer(source.command):
+        program = start[1]
+        if few := chosen_cases(replace(source, command=start[0]), task):
+            tried.setdefault(program, few)
+        elif program in tried and "outputs" in start[0]:
+            return tried[program]
+    return []
 
 
 def _weights(source: Source, task: TaskRecord) -> str:
@@ -158,7 +181,8 @@ def _destination(source: Source, task: TaskRecord, makes: bool) -> str | None:
     outputs = paths.OUTPUTS.rstrip("/")
     if _MOVES.search(source.command) or re.search(r"> *\S*outputs/", source.command):
         return outputs
-    if not (source.runs and source.has(_SAVES)):
+    redirected = task.output_file and source.has(rf"> *\S*/{re.escape(task.output_file)}")
+    if not (source.runs and (redirected or source.has(_SAVES))):
         return None
     keeps = source.has("mkdir|makedirs") or (task.output_file and task.output_file in source.text)
     draws = source.has(r"savefig|\.png['\"]\)")
@@ -169,7 +193,7 @@ def _destination(source: Source, task: TaskRecord, makes: bool) -> str | None:
     if re.search(r"outputs\b", source.command):
         return outputs
     if _TRIAL.search(source.command):
-        return "workspace/pilot"
+        return _PILOT
     if source.has(r"outputs\b"):
         return outputs
     folder = re.search(r"(?:makedirs|Path|join)\(f?['\"](\w+)", source.text)

@@ -33,6 +33,7 @@ _SLOT = re.compile(r"\{[^}]*\}|%[-\d.]*[a-z]|\$\([^)]*\)|\$\w+|\\n")
 _CHOICE = re.compile(r"['\"]\w+['\"](?= if )|(?<=else )['\"]\w+['\"]")
 """A rule's answers stand in its code, but which of them it gave does not."""
 _CLOCK = re.compile(r"\btime\b|perf_counter|monotonic|SECONDS|\bdate\b|datetime")
+_MILLISECONDS = (re.compile(r"\b(?:1000|1e3)\b"), re.compile(r"(?<![a-z])ms\b"))
 _WEIGHS = re.compile(r"\b(?:wc -c|du|df|stat|free|ps|pgrep) |getsize|st_size|getpid|\$!|nproc")
 """Code that prints whole numbers about files and processes."""
 _PLAIN = frozenset({"true", "false", "none", "cpu", "cuda", "str", "ndarray", "list", "dict"})
@@ -187,7 +188,7 @@ class Printed:
         if "." not in token and (value in self.counts or _WEIGHS.search(self.code)):
             return True
         timed = alone and _CLOCK.search(self.code)
-        unit = 1000 if re.search(r"\b(1000|1e3)\b", self.code) and "ms" in self.code else 1
+        unit = 1000 if all(pattern.search(self.code) for pattern in _MILLISECONDS) else 1
         brief = 0 <= value <= ((self.seconds or _UNKNOWN_SECONDS) + 0.5) * unit
         return bool(timed and (brief or value > 1e9))
 
