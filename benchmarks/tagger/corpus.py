@@ -19,10 +19,7 @@ from harness.records.result import Code
 ROOT = Path(__file__).parent
 SPLITS = {
     name: ROOT / name.replace("-", "_")
-    for name in (
-        *("tuning", "held-out", "independent"),
-        *("live-read", "live-unread", "live-fresh", "live-later"),
-    )
+    for name in ("tuning", "held-out", "independent", "live-read", "live-unread")
 }
 SEED = 4
 _ACTION = re.compile(r"^::: (\w+) (\w+)(!?)\s", re.MULTILINE)
