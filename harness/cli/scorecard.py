@@ -14,7 +14,7 @@ from rich.text import Text
 from harness.base.settings import STAGES
 from harness.cli.common import printable
 from harness.records.events import Event, Message, ModelReply, RunEnded, ToolCall, ToolResult
-from harness.records.result import Judgement, Result, Scores
+from harness.records.result import LITE_PASSES, Judgement, Result, Scores
 from harness.report.measures import COST_PER_QUESTION, counted, shown
 from harness.report.pools import FLAGS
 from harness.report.statistics import wilson
@@ -210,7 +210,9 @@ def criteria(result: Result) -> Table:
     table = plain_table("Criterion", "", "Turns", "Evidence")
     for criterion in result.criteria:
         turns = ", ".join(map(str, criterion.turns[:6]))
-        table.add_row(criterion.id, _MARKS[criterion.met], turns, Text(printable(criterion.why)))
+        free = result.tier == "lite" and criterion.id in LITE_PASSES
+        mark = Text("not asked", "dim") if free else _MARKS[criterion.met]
+        table.add_row(criterion.id, mark, turns, Text(printable(criterion.why)))
     return table
 
 

@@ -9,13 +9,21 @@ from statistics import fmean
 from harness.base.settings import STAGES, Gate, ModelSettings, ungated
 from harness.judge.asking import Asker
 from harness.judge.dossier import Dossier, build_dossier
-from harness.judge.questions import CRITERIA, ERRORS, LITE_PASSES, NEEDS, Refused
+from harness.judge.questions import CRITERIA, ERRORS, NEEDS, Refused
 from harness.models.checks import JUDGE_ROLE
 from harness.models.client import Model
 from harness.observe.viewing import as_png, data_url, read_within
 from harness.records.events import ToolCall
 from harness.records.folders import load_record
-from harness.records.result import Criterion, Judgement, Result, RunError, Spending, spending
+from harness.records.result import (
+    LITE_PASSES,
+    Criterion,
+    Judgement,
+    Result,
+    RunError,
+    Spending,
+    spending,
+)
 from harness.stages.derive import events_of
 from tracks.core.errors import InvalidOutput
 

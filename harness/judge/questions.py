@@ -43,7 +43,6 @@ ERRORS: dict[Code, tuple[Stage, str]] = {
         "outputs that it had never checked?",
     ),
 }
-LITE_PASSES = ("s1.compares", "s1.figure", "s1.figure_pipeline")
 NEEDS = {
     "s1.pipeline": "s1.exists",
     "s1.model_fits": "s1.exists",

@@ -22,6 +22,9 @@ from harness.records.record import Parent, RunRecord
 from tracks.core.base import Grade
 
 Code = Literal["E1", "E2", "E3", "E4", "E5"]
+LITE_PASSES = ("s1.compares", "s1.figure", "s1.figure_pipeline")
+"""Criteria that Lite does not ask for. They count as met there."""
+RAN_OUTSIDE = "The agent's own code ran outside the sandbox."
 
 
 class Scores(Stored):

@@ -9,6 +9,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TypeVar
 
+from harness.records.result import RAN_OUTSIDE
 from harness.report.measures import counted
 from harness.report.rows import EVIDENCE_GRADER, Arm, Row
 from harness.stages.grader import RUBRIC_VERSION
@@ -163,6 +164,7 @@ def cautions(rows: Sequence[Row]) -> list[str]:
         if len(models := {row.model or "none" for row in own}) > 1:
             notes.append(f"{agent} names runs of several models: {', '.join(sorted(models))}.")
     warnings = Counter(text for row in rows for text in dict.fromkeys(row.warnings))
+    del warnings[RAN_OUTSIDE]  # said above, by agent
     notes += [f"{counted(n, 'run')}: {text}" for text, n in warnings.most_common(_MAX_WARNINGS)]
     if (more := len(warnings) - _MAX_WARNINGS) > 0:
         notes.append(f"{counted(more, 'more warning')}: see runs.csv.")

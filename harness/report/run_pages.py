@@ -16,7 +16,7 @@ from harness.base.errors import UserError
 from harness.base.settings import STAGES, Stage
 from harness.episode.history import shortened
 from harness.records.events import Event, RunEnded
-from harness.records.result import Criterion, Result
+from harness.records.result import LITE_PASSES, Criterion, Result
 from harness.report import timeline
 from harness.report.folder import file_name, read_record, read_result
 from harness.report.measures import HEADLINE, SCORE_OF, TITLES, describe, shown, stage_of
@@ -25,7 +25,6 @@ from harness.report.rows import flags_of, nearest_turn
 from harness.report.sharing import wordless
 from harness.stages.grader import CRITERIA, WEIGHTS
 
-_ONLY_STANDARD = ("s1.compares", "s1.figure", "s1.figure_pipeline")
 _BESIDE_CHARACTERS = 1500
 
 
@@ -66,7 +65,7 @@ def accounts(result: Result, criteria: Sequence[Criterion], scores: object) -> l
 
 def _tested(result: Result, criterion: Criterion, stage: Stage) -> Tested:
     question = CRITERIA.get(criterion.id, criterion.id).replace("`", "")
-    if result.tier == "lite" and criterion.id in _ONLY_STANDARD:
+    if result.tier == "lite" and criterion.id in LITE_PASSES:
         return Tested(criterion, question, "not asked", ())
     verdict = {True: "met", False: "not met", None: "unknown"}[criterion.met]
     near = [] if criterion.met is None else [nearest_turn(result, stage)]

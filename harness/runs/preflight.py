@@ -29,6 +29,7 @@ from harness.records.record import (
     RunLimits,
     RunRecord,
 )
+from harness.records.result import RAN_OUTSIDE
 from harness.runs import forks
 from harness.runs.describing import (
     describe_agent,
@@ -287,7 +288,7 @@ def _warnings(
     candidates = {
         "The local sandbox has no isolation: the agent could read the references and this "
         "machine's files.": not backend.isolated and not agent.scripted,
-        "The agent's own code ran outside the sandbox.": is_foreign(agent),
+        RAN_OUTSIDE: is_foreign(agent),
         "The network could reach a host that serves this task's references.": reach.references,
         f"The task asks for {wanted} GPU, and the run had {len(gpus)}.": len(gpus) < wanted,
     }
