@@ -26,7 +26,7 @@ Each run's transcript is in transcripts/. Leave a cell empty to skip it. When do
 {ACTIONS_FILE}, column `stage`:
     plan       reading model cards before the plan, and writing the plan
     setup      listing, inspecting, copying or converting inputs; installing; loading a model
-    validate   a pilot on a few cases before the full run, and examining it
+    validate   trying the model before the full run, as a pilot does, and examining the result
     inference  the full run, waiting for it, and running it again
     submit     checking finished results, copying them to outputs/, submitting
   Writing a script takes the stage of the action that first runs it.

@@ -178,7 +178,8 @@ def split(language: str, code: str) -> tuple[str, list[tuple[str, str, bool]]]:
         before = found.string[max(found.start() - 200, 0) : found.start()].rpartition("\n")[2]
         around = before + found.string[found.end() : found.end() + 200]
         if before.strip() and (name := _FILE_NAME.search(around)):
-            typed.append((locate(name[1]), found[2], False))
+            edits = re.search(r"\.read(?:_text)?\(\)", found.string)  # the rest of the file stays
+            typed.append((locate(name[1]), found[2] + "\n", bool(edits)))
         return '""'
 
     def echoed(found: re.Match[str]) -> str:

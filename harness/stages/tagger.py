@@ -171,6 +171,18 @@ def reads_cards(tagger: _Tagger, step: Step) -> Tag | None:
     return None
 
 
+def follows_up(tagger: _Tagger, step: Step) -> Tag | None:
+    """Viewing an input whose pilot result has been seen is Validate."""
+    story = tagger.story
+    if step.tool != "view_image" or tagger.phase(step) != "validate":
+        return None
+    kept = {case for pilot in story.pilots if pilot.index < step.index for case in pilot.cases}
+    seen = {case for look in story.examinations if look.index < step.index for case in look.seen}
+    if any(path.startswith(f"data/{case}/") for case in kept & seen for path in step.read):
+        return Tag("validate", f"{step.saw_inputs}, to judge the pilot")
+    return None
+
+
 def sets_up(tagger: _Tagger, step: Step) -> Tag | None:
     """Listing, inspecting, copying or converting inputs, installing and loading are Setup."""
     source = step.source
@@ -211,6 +223,7 @@ RULES: tuple[Callable[[_Tagger, Step], Tag | None], ...] = (
     examines_results,
     writes_script,
     reads_cards,
+    follows_up,
     sets_up,
     lists_results,
 )
