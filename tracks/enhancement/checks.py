@@ -11,7 +11,7 @@ from tracks.core.base import SelfCheck, Trivial
 from tracks.core.task import Case, PublicCase, Task
 from tracks.enhancement.arrays import REFERENCE, EnhancementSpec, Slice, read_input, read_reference
 from tracks.enhancement.metrics import ssim
-from tracks.enhancement.pipeline import drift, in_task_units, repeat, shrink
+from tracks.enhancement.pipeline import STORED_OFFSET, drift, in_task_units, repeat, shrink
 
 _SAME = 1e-6
 """A share of the data range below which two values differ by rounding alone."""
@@ -25,7 +25,8 @@ _HARDLY_DEGRADED = 0.98
 def implausible(case: PublicCase[EnhancementSpec], output: Slice) -> str | None:
     spec = case.spec
     image = in_task_units(read_input(case), spec.value_range)
-    if (moved := drift(image, output, spec.data_range)) > spec.max_drift:
+    moved = min(drift(image - offset, output, spec.data_range) for offset in _offsets(spec, image))
+    if moved > spec.max_drift:
         return (
             f"it does not show what its input shows: drift {moved:.2f}, with values from "
             f"{output.min():.4g} to {output.max():.4g} for an input from {image.min():.4g} to "
@@ -35,6 +36,13 @@ def implausible(case: PublicCase[EnhancementSpec], output: Slice) -> str | None:
     if _roughness(shrink(output, spec.scale)) > allowed:
         return "it is far noisier than its input"
     return None
+
+
+def _offsets(spec: EnhancementSpec, image: Slice) -> tuple[int, ...]:
+    """A CT slice may be stored without its intercept. Taking that off is a repair, not a drift."""
+    floor = spec.value_range[0] if spec.value_range else -STORED_OFFSET
+    stored = spec.unit.upper() == "HU" and np.median(image) - STORED_OFFSET >= floor
+    return (0, STORED_OFFSET) if stored else (0,)
 
 
 def trivial(case: PublicCase[EnhancementSpec], output: Slice) -> Trivial | None:

@@ -157,6 +157,15 @@ def test_plausible_and_trivial_need_only_the_input(task, track):
     assert len({track.digest(output) for output in outputs}) == 4
 
 
+def test_taking_off_a_forgotten_intercept_is_plausible(make_task, track):
+    noisy, clean = NOISY * 400 - 100, CLEAN * 400 - 100
+    keys = 'unit = "HU"\ndata_range = 500\nvalue_range = [-200, 300]'
+    task = make_task([(noisy + 1024, clean), (noisy, clean)], keys)
+    assert track.plausible(task.public_case("c0"), clean) is None
+    assert track.plausible(task.public_case("c0"), clean[::-1])
+    assert track.plausible(task.public_case("c1"), clean - 1024)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (4, 4), (8, 30), (10, 10)])
 def test_a_slice_smaller_than_the_window_is_scored(make_task, submit, shape):
     zeros = np.zeros(shape)
