@@ -156,6 +156,8 @@ def test_a_task_with_nothing_to_find_is_refused(made, tmp_path, track, reference
     [
         (segmentation, [block() * 0] * 3 + [block()], "empty masks scores 0.75"),
         (segmentation, [block()] * 3, "one case's mask for all others scores 1.00"),
+        # The same mask on a grid that is twice as fine.
+        (segmentation, [block(), np.kron(block(), np.ones((2, 2, 2), "u1"))], "others scores 1.00"),
         # Dice of all 8,000 voxels with 18³ of them.
         (segmentation, [block(side=18)], "filled with 'kidney' scores 0.84"),
         (detection, ["0 .5 .5 .2 .2"] * 3, "one case's boxes for all others scores 1.00"),

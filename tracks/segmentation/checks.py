@@ -10,8 +10,8 @@ import numpy as np
 
 from tracks.core.base import SelfCheck
 from tracks.core.task import Case, Task
+from tracks.segmentation.grid import Array
 from tracks.segmentation.masks import Mask, read_reference
-from tracks.segmentation.metrics import mean_dice
 from tracks.segmentation.nifti import read_image
 from tracks.segmentation.spec import IMAGE, MASK, SegmentationSpec
 
@@ -21,6 +21,7 @@ _SPECK_SHARE = 0.01
 
 _MAX_CASES = 50
 """For the blind scores. The cases are shuffled, so the first are a random sample."""
+_STRETCHED_SIDE = 96
 
 
 def implausible(spec: SegmentationSpec, mask: Mask) -> str | None:
@@ -89,11 +90,23 @@ def _blind_scores(task: Task[SegmentationSpec]) -> dict[str, float]:
         for label, count in mask.counts.items():
             full[label] += 2 * count / (count + mask.grid.size) / len(mask.counts)
         if first is not None:
-            copied.append(mean_dice(first, mask) if first.grid.shape == mask.grid.shape else 0.0)
+            copied.append(_dice(first, _stretched(mask)))
         elif mask.counts:
-            first = mask
+            first = _stretched(mask)
     best = max(full, key=full.__getitem__)
     return {
         "empty masks": fmean(empty),
         f"masks filled with {task.spec.labels[best]!r}": full[best] / len(empty),
     } | ({"one case's mask for all others": fmean(copied)} if copied else {})
+
+
+def _stretched(mask: Mask) -> Array:
+    """On one grid for all cases, since a blind agent would resize its mask to fit each."""
+    shares = (np.arange(_STRETCHED_SIDE) + 0.5) / _STRETCHED_SIDE
+    return mask.voxels[np.ix_(*((shares * side).astype(int) for side in mask.grid.shape))]
+
+
+def _dice(one: Array, other: Array) -> float:
+    sizes = np.bincount(np.concatenate([one[one > 0], other[other > 0]]), minlength=1)
+    shared = np.bincount(one[one == other], minlength=len(sizes))
+    return fmean((2 * shared[sizes > 0] / sizes[sizes > 0]).tolist() or [0.0])
