@@ -74,10 +74,15 @@ class Pair:
     """The share of runs with each kind of error, the largest difference first."""
 
 
-def decide(family: Mapping[str, Difference | None]) -> dict[str, Finding]:
-    """A verdict on each difference that could be taken, with Holm's correction over them all."""
+def decide(family: Mapping[str, Difference | None], main: str = "") -> dict[str, Finding]:
+    """A verdict on each difference that could be taken, with Holm's correction over them all.
+
+    On these tasks, `main` is tested alone. It is the question, and the others only explain it.
+    """
     gaps = {name: gap for name, gap in family.items() if gap}
-    these = decide({name: gap.these_tasks for name, gap in gaps.items()}) if gaps else {}
+    narrow = {name: gap.these_tasks for name, gap in gaps.items()}
+    alone = {main: narrow.pop(main)} if main in narrow else {}
+    these = decide(alone) | decide(narrow) if gaps else {}
     adjusted = holm({name: gap.p for name, gap in gaps.items() if gap.p is not None})
     found = {}
     for name, gap in gaps.items():
@@ -106,7 +111,7 @@ def _questions(arm: Arm, cells: Collection[Cell]) -> int:
 
 def _by_measure(a: Arm, b: Arm, cells: Collection[Cell]) -> dict[str, Finding]:
     measures = ("task",) if _questions(a, cells) else COMPARED
-    return decide({name: gap_between(a, b, name, cells) for name in measures})
+    return decide({name: gap_between(a, b, name, cells) for name in measures}, "overall")
 
 
 def pairs(arms: Mapping[str, Arm]) -> dict[str, list[Pair]]:

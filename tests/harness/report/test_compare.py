@@ -37,6 +37,15 @@ def test_a_stark_difference_needs_few_runs(tasks, repeats):
     assert verdicts(*grid(tasks, repeats))["s3"] == "lower"
 
 
+def test_on_these_tasks_overall_is_tested_alone_as_on_the_first_page():
+    runs = [result(name, "t", score) for name, score in (("a", 0.2), ("b", 0.8)) for _ in range(6)]
+    (found,) = compare(rows(*runs), "a", "b")
+    overall, task = (found.differences[name].these_tasks for name in ("overall", "task"))
+    assert overall.p_holm == overall.p < 0.05
+    assert task.p_holm > task.p
+    assert found.differences["overall"].p_holm > found.differences["overall"].p
+
+
 def test_unshared_cells_probes_and_late_starts_are_left_out():
     apart = [
         result("b", "other", 1),
