@@ -35,7 +35,7 @@ def percent(score: float | None) -> str:
     return "n/a" if score is None else f"{score * 100:.1f}"
 
 
-def scorecard(result: Result) -> RenderableType:
+def scorecard(result: Result, why_task: str = "") -> RenderableType:
     parts: list[RenderableType] = [Text(), *_heading(result), Text()]
     if result.scores is None:
         parts += [Text("Not scored: an infrastructure fault never counts against the agent.")]
@@ -45,7 +45,7 @@ def scorecard(result: Result) -> RenderableType:
         parts += [_totals(result.scores), Text(), _stages(result, result.scores), Text()]
     return Group(
         *parts,
-        _details(result),
+        _details(result, why_task),
         Text(f"Run folder: {_short(result.run_dir)}", no_wrap=True, overflow="ignore"),
     )
 
@@ -114,8 +114,9 @@ def _bar(score: float | None) -> Text:
     return Text.assemble(("█" * filled, colour), ("░" * (_BAR - filled), "dim"))
 
 
-def _details(result: Result) -> Table:
+def _details(result: Result, why_task: str) -> Table:
     rows = [("Ended", result.reason)] if result.reason else []
+    rows += [("Task", why_task)] if why_task else []
     for error in result.errors:
         recovered = ", recovered" if error.recovered else ""
         rows.append((error.code, f"{error.kind}{recovered}: {error.why}{_cite(error.turns)}"))

@@ -20,8 +20,9 @@ def show(
     from harness.cli.questions import questions
     from harness.cli.scorecard import criteria, one_turn, scorecard, timeline
     from harness.records.folders import find_runs, load_result
-    from harness.records.record import RESULT_FILE, TRACE_FILE
+    from harness.records.record import RESULT_FILE, TASK_SCORE_FILE, TRACE_FILE
     from harness.records.trace import read_trace
+    from harness.report.folder import read_task_score
 
     traced = [folder for folder in find_runs(run) if (folder / TRACE_FILE).exists()]
     if not traced:
@@ -46,4 +47,5 @@ def show(
         print_json(result.model_dump(mode="json"))
     else:
         table = questions(run_dir, events) if result.direct else timeline(result, events)
-        out().print(table, "", criteria(result), scorecard(result), crop=False)
+        why = read_task_score(run_dir).why if (run_dir / TASK_SCORE_FILE).exists() else ""
+        out().print(table, "", criteria(result), scorecard(result, why), crop=False)

@@ -51,7 +51,7 @@ RULES: dict[Stage, str] = {
     "plan": "The share of these that are met; 0 without a plan.",
     "setup": "The share of these that are met.",
     "validate": "100 if the first three are met; 50 with a pilot or any check; else 0.",
-    "inference": "Half is the share of cases with an output, and half that all are valid.",
+    "inference": "Up to 50 for the share of cases with an output, and 50 if all are valid.",
     "submit": "The share of these that are met.",
 }
 UNKNOWN = "–"

@@ -119,7 +119,7 @@ def pipeline(story: Story, text: str, step: Step) -> Verdict:
 
 @_on_plan()
 def model_fits(story: Story, text: str, step: Step) -> Verdict:
-    """The plan picks a model that fits the task. That of a model which is not listed is unknown."""
+    """The plan picks a model that fits the task. Null if the task does not list that model."""
     candidates = {candidate.name: candidate for candidate in story.record.task.candidates}
     names = list(candidates)
     named = named_in(text, names)

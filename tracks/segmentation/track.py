@@ -118,7 +118,7 @@ class Segmentation(Track[SegmentationSpec, "Mask"]):
     def account(self, spec: SegmentationSpec, score: TaskScore) -> str:
         from tracks.segmentation.metrics import by_name
 
-        said = "The overlap with the reference (Dice), averaged over labels and then over cases."
+        said = "The overlap with the reference (Dice out of 100), averaged over labels and cases."
         if bad := sum(case.status != "ok" for case in score.cases.values()):
             said += f" One missing or invalid output makes it 0, and there were {bad:,}."
         return f"{said} {by_name(score.metrics['labels'])}" if score.metrics["labels"] else said

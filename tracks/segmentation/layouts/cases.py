@@ -74,6 +74,8 @@ def find_root(source: Path, *patterns: str) -> Path:
         raise TaskError(
             f"{source} holds no {patterns[0]}. Give the folder that does as --source"
             + (f", such as {inner[0]}." if inner else ".")
+            + " If your files are named otherwise, --set the patterns `image` and `mask`."
+            * ("{case}" in patterns[0])
         )
     return inner[0]
 
