@@ -11,5 +11,6 @@ When what a trace records has changed, store the traces again with `--evidence e
 That needs awk, jq, file, make, Perl and a C compiler. The exit status is 1 if an action failed that
 should succeed, or the reverse, since its labels may then not hold.
 
-Once a rule is changed with a split in view, that split flatters the grader: play a new one.
+Once a rule is changed with a split in view, that split flatters the grader. Move its runs into
+`live_read`, and play a new `live_unread`.
 """
