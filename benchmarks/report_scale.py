@@ -28,6 +28,8 @@ AGENTS, TASKS = 6, 24
 SIZES = (10_000, 100_000)
 ADDED = 100
 PAGES = "examples"
+_MAX_LINKS = 50_000
+"""To one file. ext4 allows 65,000."""
 _WHY = "A sentence of the usual length, which names the evidence that the rule rests on."
 
 
@@ -153,7 +155,8 @@ def measure(sizes: tuple[int, ...] = SIZES) -> dict[str, Any]:
         runs = Path(folder, "runs")
         for size in sizes:
             out = Path(folder, f"report-{size}")
-            make_runs(runs, made, size)
+            for start in range(made, size, _MAX_LINKS):
+                make_runs(runs, start, min(start + _MAX_LINKS, size))
             first = _report(runs, out) | _opening_seconds(out)
             make_runs(runs, size, made := size + ADDED)
             figures[f"{size} runs"] = first | {"again": _report(runs, out)}
