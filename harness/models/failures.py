@@ -54,6 +54,7 @@ _ENDINGS: dict[Kind, str] = {
     "other finish_reason_unspecified malformed_response malformed_model_output "
     "missing_thought_signature in_progress queued load unload",
 }
+_KIND_OF = {word: kind for kind, words in _ENDINGS.items() for word in words.split()}
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
 _REMEDIES = {
     401: "Check the key",
@@ -95,16 +96,17 @@ def unfinished(body: Mapping[str, Any], acts: bool) -> Failure | None:
         return Failure("blocked", f"A safety filter blocked the prompt ({reason})", True)
     wrapped = body.get("error") or _first(body, "choices").get("error")  # as gateways do
     error = _one_line(json.dumps(wrapped)) if wrapped else ""
-    if _OVERFLOW.search(error):
+    if error and _OVERFLOW.search(error):
         return Failure("overflow", f"The context is full: {error}")
-    if _BLOCKED.search(error):
+    if error and _BLOCKED.search(error):
         return Failure("blocked", f"A safety filter blocked the call: {error}", True)
     reasons = _reasons(body)
-    for kind, words in _ENDINGS.items():
-        reason = next((r for r in reasons or () if r.lower() in words.split()), None)
-        if reason and kind == "blocked":
+    ended = {_KIND_OF.get(reason.lower()): reason for reason in reversed(reasons or ())}
+    for kind in filter(ended.__contains__, _ENDINGS):
+        reason = ended[kind]
+        if kind == "blocked":
             return Failure(kind, f"A safety filter blocked the reply ({reason})", True)
-        if reason and not (acts and kind == "garbled"):
+        if not (acts and kind == "garbled"):
             return Failure(kind, f"The reply ended with {reason} {error}".strip(), True)
     if error or (reasons == [] and not acts):
         return Failure("fault", f"The reply ended with {error or 'no reason, and no call'}", True)

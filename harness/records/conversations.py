@@ -12,9 +12,10 @@ import re
 import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from harness.base.secrets import Redactor
 from harness.base.stored import Versioned
@@ -58,6 +59,7 @@ class ConversationLog:
         self._run_dir, self._redactor = run_dir, redactor
         self._open: deque[_Open] = deque(maxlen=_OPEN_CONVERSATIONS)
         self._lines = 0
+        self._file: BinaryIO | None = None
         self._lock = threading.Lock()
 
     def add(
@@ -71,7 +73,7 @@ class ConversationLog:
         messages, offered = [*sent, dict(reply.message or {})], [*map(dict, tools or ())]
         with self._lock:
             alike = (o for o in reversed(self._open) if (o.role, o.tools) == (reply.role, offered))
-            shared = {one: _shared(one.messages, messages[:-1]) for one in alike}
+            shared = {one: _shared(one.messages, sent) for one in alike}
             earlier = max(shared, key=shared.__getitem__, default=None)
             keeps = shared[earlier] if earlier else 0
             call = Call(
@@ -83,12 +85,18 @@ class ConversationLog:
                 tools=None if earlier else offered,
                 faulty=faulty,
             )
-            with (self._run_dir / CONVERSATIONS_FILE).open("a", encoding="utf-8") as file:
-                file.write(self._redactor.json(call) + "\n")
+            self._file = self._file or (self._run_dir / CONVERSATIONS_FILE).open("ab")
+            self._file.write(self._redactor.json(call).encode() + b"\n")
+            self._file.flush()
             if earlier and keeps == len(earlier.messages):
                 self._open.remove(earlier)
             self._open.append(_Open(self._lines, reply.role, messages, offered))
             self._lines += 1
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):  # `add` has already raised for what could not be written
+                self._file.close()
 
     def _without_pictures(self, message: Json) -> Json:
         if not isinstance(parts := message.get("content"), list):
@@ -109,7 +117,7 @@ class ConversationLog:
         return part | {"image_url": part["image_url"] | {"url": name}}
 
 
-def _shared(old: list[Json], new: list[Json]) -> int:
+def _shared(old: list[Json], new: Sequence[Json]) -> int:
     """How many messages both begin with."""
     if new[: len(old)] == old:
         return len(old)

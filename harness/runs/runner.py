@@ -145,6 +145,7 @@ class _Live:
             guard = enter(DiskGuard(writable, settings.max_workspace, sandbox.interrupt))
             self._tools = tools = Tools(sandbox, observer, guard, self._trace, self.meter)
         log = ConversationLog(self._run_dir, self._trace.redactor)
+        self.release.callback(log.close)
         machinery = Machinery(
             self._record, settings.agent, self._trace, self.meter, tools, self._gate, log
         )

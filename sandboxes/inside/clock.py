@@ -6,6 +6,8 @@ import time
 
 LONGEST_STEP = 1.0
 """Seconds. Whoever uses the clock reads it more often than this, unless it is suspended."""
+_SHORTEST_STEP = 0.01
+"""Reading the processor's time is a system call, and a turn reads this clock some twenty times."""
 
 
 class AwakeClock:
@@ -15,7 +17,10 @@ class AwakeClock:
         self._wall, self._cpu = time.monotonic(), time.process_time()
 
     def now(self) -> float:
-        wall, cpu = time.monotonic(), time.process_time()
+        wall = time.monotonic()
+        if wall - self._wall < _SHORTEST_STEP:
+            return wall - self.asleep
+        cpu = time.process_time()
         # A thread that holds the interpreter delays the reading too, but it uses the processor.
         self.asleep += max(wall - self._wall - max(LONGEST_STEP, cpu - self._cpu), 0.0)
         self._wall, self._cpu = wall, cpu

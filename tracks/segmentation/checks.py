@@ -103,7 +103,8 @@ def _blind_scores(task: Task[SegmentationSpec]) -> dict[str, float]:
 def _stretched(mask: Mask) -> Array:
     """On one grid for all cases, since a blind agent would resize its mask to fit each."""
     shares = (np.arange(_STRETCHED_SIDE) + 0.5) / _STRETCHED_SIDE
-    return mask.voxels[np.ix_(*((shares * side).astype(int) for side in mask.grid.shape))]
+    nearest = np.ix_(*((shares * side).astype(int) for side in mask.grid.shape))
+    return np.asarray(mask.voxels[nearest])
 
 
 def _dice(one: Array, other: Array) -> float:
