@@ -27,7 +27,6 @@ TURNS = 33
 AGENTS, TASKS = 6, 24
 SIZES = (10_000, 100_000)
 ADDED = 100
-PAGES = "examples"
 _MAX_LINKS = 50_000
 """To one file. ext4 allows 65,000."""
 _WHY = "A sentence of the usual length, which names the evidence that the rule rests on."
@@ -113,9 +112,9 @@ def make_runs(root: Path, start: int, stop: int) -> None:
         (folder / "result.json").write_text(_result(*cell, chance).model_dump_json(indent=1))
 
 
-def _report(runs: Path, out: Path) -> dict[str, float]:
+def _report(runs: Path, out: Path, pages: str) -> dict[str, float]:
     command = [sys.executable, "-m", "medstage", "report", runs, "--out", out]
-    command += ["--run-pages", PAGES]
+    command += ["--run-pages", pages]
     start = time.perf_counter()
     quiet: dict[str, Any] = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     process = subprocess.Popen(
@@ -148,7 +147,7 @@ def _opening_seconds(out: Path) -> dict[str, float]:
     return seconds
 
 
-def measure(sizes: tuple[int, ...] = SIZES) -> dict[str, Any]:
+def measure(sizes: tuple[int, ...] = SIZES, pages: str = "examples") -> dict[str, Any]:
     """Each report from nothing, and then again once a few more runs have come."""
     figures, made = {}, 0
     with tempfile.TemporaryDirectory() as folder:
@@ -157,11 +156,11 @@ def measure(sizes: tuple[int, ...] = SIZES) -> dict[str, Any]:
             out = Path(folder, f"report-{size}")
             for start in range(made, size, _MAX_LINKS):
                 make_runs(runs, start, min(start + _MAX_LINKS, size))
-            first = _report(runs, out) | _opening_seconds(out)
+            first = _report(runs, out, pages) | _opening_seconds(out)
             make_runs(runs, size, made := size + ADDED)
-            figures[f"{size} runs"] = first | {"again": _report(runs, out)}
+            figures[f"{size} runs"] = first | {"again": _report(runs, out, pages)}
     return figures
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
+    print(json.dumps({"examples": measure(), "all": measure(SIZES[:1], "all")}, indent=2))
