@@ -54,10 +54,9 @@ def test_a_container_removed_from_outside_is_not_the_agents_fault(api, tmp_path)
 def test_a_server_that_the_agent_crashes_is_restarted(api, tmp_path):
     with make("docker", tmp_path) as sandbox:
         first = sandbox.container
-        bash(sandbox, "echo kept > file; prlimit --pid 1 --as=1")
-        # A small request fails sooner, but may fit in the memory that the server already has.
-        endings = (bash(sandbox, "#" * size).ended_by for size in (400_000, 20_000_000))
-        assert "sandbox_restart" in endings
+        # The server dies when it next asks for memory, which may be within the first command.
+        commands = ("echo kept > file; prlimit --pid 1 --as=1", "#" * 400_000, "#" * 20_000_000)
+        assert "sandbox_restart" in (bash(sandbox, code).ended_by for code in commands)
         assert printed(bash(sandbox, "cat file")) == "kept"
         assert not exists(api, first)
 
