@@ -6,9 +6,12 @@ import os
 import signal
 import threading
 import time
+import traceback
 from types import FrameType
 
 _REPEAT_SECONDS = 0.2
+_SCHEMA_BUILDERS = ("pydantic._internal", "pydantic.plugin")
+"""They turn a KeyboardInterrupt into an error of their own, which would pass for a fault."""
 
 
 class Interrupts:
@@ -26,6 +29,9 @@ class Interrupts:
             signal.signal(number, self._handle)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
+        modules = (str(one.f_globals.get("__name__")) for one, _ in traceback.walk_stack(frame))
+        if not self.received and any(name.startswith(_SCHEMA_BUILDERS) for name in modules):
+            return  # `_wake_main_thread` sends it again
         self.received.append(number)
         if len(self.received) == 1:
             raise KeyboardInterrupt
