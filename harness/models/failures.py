@@ -96,17 +96,16 @@ def unfinished(body: Mapping[str, Any], acts: bool) -> Failure | None:
         return Failure("blocked", f"A safety filter blocked the prompt ({reason})", True)
     wrapped = body.get("error") or _first(body, "choices").get("error")  # as gateways do
     error = _one_line(json.dumps(wrapped)) if wrapped else ""
-    if error and _OVERFLOW.search(error):
+    if _OVERFLOW.search(error):
         return Failure("overflow", f"The context is full: {error}")
-    if error and _BLOCKED.search(error):
+    if _BLOCKED.search(error):
         return Failure("blocked", f"A safety filter blocked the call: {error}", True)
     reasons = _reasons(body)
-    ended = {_KIND_OF.get(reason.lower()): reason for reason in reversed(reasons or ())}
-    for kind in filter(ended.__contains__, _ENDINGS):
-        reason = ended[kind]
-        if kind == "blocked":
+    for kind in _ENDINGS:
+        reason = next((r for r in reasons or () if _KIND_OF.get(r.lower()) == kind), None)
+        if reason and kind == "blocked":
             return Failure(kind, f"A safety filter blocked the reply ({reason})", True)
-        if not (acts and kind == "garbled"):
+        if reason and not (acts and kind == "garbled"):
             return Failure(kind, f"The reply ended with {reason} {error}".strip(), True)
     if error or (reasons == [] and not acts):
         return Failure("fault", f"The reply ended with {error or 'no reason, and no call'}", True)
